@@ -1,0 +1,113 @@
+//! Starting a job and seeing it to its end.
+//!
+//! With nothing to supervise, unladen [becomes](start) the job. Otherwise:
+//!
+//! ```text
+//! front        the process that the caller started; stands in for the job, then finishes up
+//! ├ witness    shows the front which signals were sent to the whole process group
+//! └ keeper     in its own session; answers trapped calls, and stays for the job's daemons
+//!   └ job      in the caller's process group, on the caller's terminal and streams
+//! ```
+
+pub(crate) mod channel;
+mod front;
+mod inherited;
+mod keeper;
+mod start;
+mod survivors;
+mod terminal;
+mod witness;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Instant;
+
+use self::start::Job;
+use crate::error::{Error, Result};
+use crate::final_flush::FinalFlush;
+use crate::plan::{Flush, Plan};
+use crate::report::Report;
+use crate::scratch::Scratches;
+use crate::setup::{Decision, Setup};
+
+/// Programs that work only as PID 1, and reap orphans themselves.
+const INITS: [&str; 2] = ["init", "systemd"];
+
+/// A plan that has been checked against this host.
+#[derive(Debug)]
+pub struct Launch {
+    setup: Setup,
+    notices: Vec<String>,
+}
+
+impl Launch {
+    /// Fails if the plan asks for something that cannot be had. Changes nothing.
+    pub fn prepare(plan: &Plan) -> Result<Self, Error> {
+        let Decision { setup, notices, obstacles } = Decision::on_this_host(plan);
+        obstacles.into_iter().next().map_or(Ok(Self { setup, notices }), Err)
+    }
+
+    /// What the user should hear before the job starts.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// Replaces this process with `command` if there is nothing to supervise, and otherwise is
+    /// [`supervise`](Self::supervise).
+    pub fn run(self, command: &[OsString]) -> Result<Report, Error> {
+        let program = command.first().and_then(|program| Path::new(program).file_name());
+        let reaps_itself = program.is_some_and(|program| INITS.iter().any(|init| program == *init));
+        if self.setup.needs_supervision() || (self.setup.is_init && !reaps_itself) {
+            return self.supervise(command);
+        }
+        let job = Job::new(&self.setup, Some(command));
+        job.take_on_plan()?;
+        Err(job.exec(command))
+    }
+
+    /// Runs `command` to its end, then copies out what is kept and makes the final flush.
+    ///
+    /// An error means that the job did not start, or that unladen lost track of it.
+    pub fn supervise(self, command: &[OsString]) -> Result<Report, Error> {
+        supervise(&self.setup, Some(command))
+    }
+}
+
+/// With no command it rehearses: everything is set up and taken down, and no job runs.
+pub(crate) fn supervise(setup: &Setup, command: Option<&[OsString]>) -> Result<Report> {
+    let started = Instant::now();
+    let final_flush = setup.flushes_at_end().then(FinalFlush::before_job);
+    let terminal = terminal::Foreground::note().filter(|_| !setup.scratch.is_empty());
+    let mut scratches = Scratches::mount(setup)?;
+    let ending = front::attend(&Job::new(setup, command), scratches.as_mut())?;
+    if let Some(terminal) = terminal {
+        terminal.reclaim();
+    }
+
+    let mut report = Report::new(ending.exit);
+    if command.is_none() {
+        return Ok(report);
+    }
+    if let Some(scratches) = scratches {
+        scratches.finish(setup, &mut report);
+    }
+    let mut tally = ending.tally;
+    report.sweeps_shortened = tally.sweeps_shortened;
+    report.flushes.mode = setup.outer_flush.unwrap_or(setup.flush);
+    if setup.flush == Flush::Defer {
+        report.flushes.skipped = Some(tally.flushes_skipped);
+        report.flushes.kept = Some(tally.flushes_kept);
+    }
+    if let Some(final_flush) = final_flush {
+        let began = Instant::now();
+        tally.debt.everywhere |= setup.flush != Flush::Defer;
+        report.errors.extend(final_flush.settle(tally.debt));
+        report.flushes.final_flush_seconds = Some(began.elapsed().as_secs_f64());
+    }
+    if ending.has_survivors && report.flushes.mode == Flush::Drop {
+        report.notices.push(survivors::warning(&ending.survivors));
+    }
+    report.survivors = ending.survivors;
+    report.seconds = started.elapsed().as_secs_f64();
+    Ok(report)
+}

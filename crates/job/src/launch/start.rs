@@ -1,0 +1,95 @@
+//! The steps by which a process becomes the job.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use unladen_sys::{descriptors, process, startup};
+
+use super::inherited;
+use crate::error::{Context, Error, Result};
+use crate::setup::{Limits, Setup};
+use crate::supervisor::filter;
+use crate::user::User;
+
+/// Variables by which systemd addresses one process. If that was unladen, it is now the job.
+const ADDRESSED_BY_PID: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
+
+pub(super) struct Job<'a> {
+    pub setup: &'a Setup,
+    /// `None` in a rehearsal.
+    pub command: Option<&'a [OsString]>,
+    launcher: u32,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(setup: &'a Setup, command: Option<&'a [OsString]>) -> Self {
+        Self { setup, command, launcher: std::process::id() }
+    }
+
+    /// Must come before [`take_on_plan`](Self::take_on_plan), which may give up the privilege.
+    pub fn install_filter(&self) -> Result<Option<OwnedFd>> {
+        if !self.setup.has_filter() {
+            return Ok(None);
+        }
+        if self.setup.no_new_privs {
+            rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
+        }
+        let installed = filter(self.setup).install();
+        let way_out = match &installed {
+            Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {
+                "another supervisor already listens to this process, so use --flush drop and --nofile"
+            }
+            _ => "allow the seccomp call on Linux 5.10 or later, or use --nofile and --scratch",
+        };
+        installed.advise("cannot install the seccomp filter", way_out)
+    }
+
+    pub fn take_on_plan(&self) -> Result<()> {
+        if let Some(kept) = &self.setup.close_fds_except {
+            let command = self.command.unwrap_or_default();
+            let mut spared = inherited::wanted(command, |name| std::env::var_os(name));
+            spared.extend(kept.iter().filter_map(|&number| i32::try_from(number).ok()));
+            descriptors::close_on_exec_except(&spared)
+                .advise("cannot close descriptors", "mount /proc, or leave out --close-fds")?;
+        }
+        if let Some(Limits { soft, hard }) = self.setup.limits {
+            setrlimit(Resource::Nofile, Rlimit { current: Some(soft), maximum: Some(hard) })
+                .advise(
+                    format_args!("cannot set the open-files limits to {soft}:{hard}"),
+                    "give --nofile no more than the present hard limit",
+                )?;
+        }
+        self.setup.user.as_ref().map_or(Ok(()), User::switch)
+    }
+
+    /// Returns only if `command` cannot be executed.
+    pub fn exec(&self, command: &[OsString]) -> Error {
+        let environment = self.environment();
+        startup::restore();
+        let cause = process::exec(command, environment.as_deref());
+        Error::cannot_execute(command.first().map_or("".as_ref(), OsString::as_os_str), &cause)
+    }
+
+    /// `None` if the job gets our environment as it is.
+    fn environment(&self) -> Option<Vec<OsString>> {
+        let mut changes: Vec<_> = self.setup.user.iter().flat_map(User::environment).collect();
+        for name in ADDRESSED_BY_PID {
+            if std::env::var(name).is_ok_and(|pid| pid.parse() == Ok(self.launcher)) {
+                changes.push((name, std::process::id().to_string().into()));
+            }
+        }
+        if changes.is_empty() {
+            return None;
+        }
+        let is_changed = |name: &OsString| changes.iter().any(|(changed, _)| name == changed);
+        let unchanged = std::env::vars_os().filter(|(name, _)| !is_changed(name));
+        let changed = changes.iter().map(|(name, value)| (name.into(), value.clone()));
+        Some(
+            unchanged
+                .chain(changed)
+                .map(|(name, value)| [name, value].join("=".as_ref()))
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,42 @@
+//! Plans for Linux jobs, and launching a job under one.
+//!
+//! A [`Plan`] says what to change. [`Launch::prepare`] checks it against this host, and
+//! [`Launch::run`] starts the job and sees it to its end. [`preview`] stops short of starting it.
+//!
+//! ```no_run
+//! use unladen_job::{Launch, Plan};
+//!
+//! let mut plan = Plan::default();
+//! plan.fast = true;
+//! Launch::prepare(&plan)?.run(&["make".into(), "install".into()])?.exit();
+//! # Ok::<(), unladen_job::Error>(())
+//! ```
+//!
+//! A launch takes the whole process over: it forks, blocks signals, closes inherited descriptors
+//! and may enter namespaces. Make one launch, from a process with one thread, and then exit.
+
+mod error;
+mod final_flush;
+mod launch;
+mod mounts;
+mod plan;
+mod preview;
+mod procfs;
+mod report;
+mod scratch;
+mod setup;
+mod supervisor;
+mod user;
+
+pub use error::Error;
+pub use launch::Launch;
+pub use plan::{Flush, Nofile, Plan, Scratch, Store};
+pub use preview::{Preview, preview};
+pub use report::Report;
+
+/// Makes property tests repeatable.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

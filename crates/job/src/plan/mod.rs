@@ -1,0 +1,191 @@
+//! What to change for a job, as the user wrote it: in flags, the environment or a file.
+
+mod file;
+mod nofile;
+mod scratch;
+pub(crate) mod size;
+mod spelling;
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+pub use nofile::Nofile;
+pub use scratch::{Scratch, Store};
+
+use crate::error::{Context, Error, Result};
+
+/// The changes to make for one job. The default changes nothing.
+///
+/// Each field is the `unladen run` option of the same name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Fills in `nofile`, `short_sweeps` and `flush` where they are not set.
+    pub fast: bool,
+    /// The open-files limits.
+    pub nofile: Option<Nofile>,
+    /// If set, the known sweepers and the programs named here hear a small open-files limit.
+    pub short_sweeps: Option<Vec<String>>,
+    /// Close the descriptors that leaked into unladen.
+    pub close_fds: bool,
+    /// Descriptors that `close_fds` spares.
+    pub keep_fd: Vec<u32>,
+    /// What becomes of the job's flushes. Unlike `None`, `Keep` insists that they are real.
+    pub flush: Option<Flush>,
+    /// Paths under which deferred flushes stay real.
+    pub keep_flush: Vec<PathBuf>,
+    /// Directories where the job's writes are thrown away.
+    pub scratch: Vec<Scratch>,
+    /// Paths in scratch directories that are copied out.
+    pub keep: Vec<PathBuf>,
+    /// Hold the scratch for inspection if the job fails.
+    pub keep_on_failure: bool,
+    /// `USER` or `USER:GROUP`, by name or number, to run the job as.
+    pub user: Option<String>,
+}
+
+impl Plan {
+    /// Completes the plan of a command line from the environment and then from a plan file.
+    pub fn complete(mut self, file: Option<&Path>) -> Result<Self, Error> {
+        if self.nofile.is_none() {
+            self.nofile = nofile::from_environment(|name| std::env::var_os(name))?;
+        }
+        Ok(match file {
+            Some(file) => self.over(file::read(file)?),
+            None => self,
+        })
+    }
+
+    /// This plan, with `lower` deciding whatever it leaves open.
+    fn over(self, lower: Self) -> Self {
+        fn either<T>(upper: Vec<T>, lower: Vec<T>) -> Vec<T> {
+            if upper.is_empty() { lower } else { upper }
+        }
+        Self {
+            fast: self.fast || lower.fast,
+            nofile: self.nofile.or(lower.nofile.filter(|_| !self.fast)),
+            short_sweeps: match (self.short_sweeps, lower.short_sweeps) {
+                (Some(upper), Some(lower)) => Some(either(upper, lower)),
+                (upper, lower) => upper.or(lower),
+            },
+            close_fds: self.close_fds || lower.close_fds,
+            keep_fd: either(self.keep_fd, lower.keep_fd),
+            flush: self.flush.or(lower.flush.filter(|_| !self.fast)),
+            keep_flush: either(self.keep_flush, lower.keep_flush),
+            scratch: either(self.scratch, lower.scratch),
+            keep: either(self.keep, lower.keep),
+            keep_on_failure: self.keep_on_failure || lower.keep_on_failure,
+            user: self.user.or(lower.user),
+        }
+    }
+
+    /// The options that give `unladen run` this plan.
+    pub fn to_flags(&self) -> Vec<OsString> {
+        fn with(flag: &str, value: impl AsRef<OsStr>) -> OsString {
+            [flag.as_ref(), value.as_ref()].join("=".as_ref())
+        }
+        let mut flags = Vec::new();
+        flags.extend(self.fast.then(|| "--fast".into()));
+        flags.extend(self.nofile.map(|limits| with("--nofile", limits.to_string())));
+        flags.extend(self.short_sweeps.as_ref().map(|names| match names.as_slice() {
+            [] => "--short-sweeps".into(),
+            names => with("--short-sweeps", names.join(",")),
+        }));
+        flags.extend(self.close_fds.then(|| "--close-fds".into()));
+        flags.extend(self.keep_fd.iter().map(|number| with("--keep-fd", number.to_string())));
+        flags.extend(self.flush.map(|mode| with("--flush", mode.to_string())));
+        flags.extend(self.keep_flush.iter().map(|path| with("--keep-flush", path)));
+        flags.extend(self.scratch.iter().map(|scratch| with("--scratch", scratch.to_word())));
+        flags.extend(self.keep.iter().map(|path| with("--keep", path)));
+        flags.extend(self.keep_on_failure.then(|| "--keep-on-failure".into()));
+        flags.extend(self.user.as_ref().map(|user| with("--user", user)));
+        flags
+    }
+
+    pub(crate) fn effective_nofile(&self) -> Nofile {
+        self.nofile.unwrap_or(if self.fast { Nofile::Auto } else { Nofile::Keep })
+    }
+
+    pub(crate) fn effective_flush(&self) -> Flush {
+        self.flush.unwrap_or(if self.fast { Flush::Defer } else { Flush::Keep })
+    }
+
+    pub(crate) fn shortens_sweeps(&self) -> bool {
+        self.fast || self.short_sweeps.is_some()
+    }
+}
+
+/// What becomes of a job's flushes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Flush {
+    /// They are real.
+    #[default]
+    Keep,
+    /// A supervisor skips those that would succeed, and flushes once at the end.
+    Defer,
+    /// The kernel skips them all, and unladen flushes once at the end.
+    Drop,
+}
+
+impl Flush {
+    const WORDS: [(&str, Self); 3] =
+        [("keep", Self::Keep), ("defer", Self::Defer), ("drop", Self::Drop)];
+}
+
+impl FromStr for Flush {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        spelling::choose("flush mode", text, &Self::WORDS)
+    }
+}
+
+impl fmt::Display for Flush {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(spelling::word_for(self, &Self::WORDS))
+    }
+}
+
+fn utf8(word: &OsStr) -> Result<&str> {
+    word.to_str().ok_or("it is not UTF-8").context(format_args!("cannot read {word:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_win_over_the_file_option_by_option() {
+        let flags = Plan { flush: Some(Flush::Drop), keep: vec!["a".into()], ..Plan::default() };
+        let file = Plan {
+            flush: Some(Flush::Keep),
+            keep: vec!["b".into()],
+            nofile: Some(Nofile::Auto),
+            ..Plan::default()
+        };
+        assert_eq!(flags.over(file).to_flags(), ["--nofile=auto", "--flush=drop", "--keep=a"]);
+    }
+
+    #[test]
+    fn the_fast_flag_wins_over_the_file_but_keeps_its_sweepers() {
+        let file = Plan {
+            flush: Some(Flush::Keep),
+            nofile: Some(Nofile::Keep),
+            short_sweeps: Some(vec!["tool".into()]),
+            ..Plan::default()
+        };
+        let plan = Plan { fast: true, ..Plan::default() }.over(file);
+        assert_eq!((plan.effective_flush(), plan.effective_nofile()), (Flush::Defer, Nofile::Auto));
+        assert_eq!(plan.to_flags(), ["--fast", "--short-sweeps=tool"]);
+    }
+
+    #[test]
+    fn a_named_option_wins_over_fast() {
+        let plan = Plan { fast: true, flush: Some(Flush::Keep), ..Plan::default() };
+        assert_eq!(plan.effective_flush(), Flush::Keep);
+    }
+}

@@ -1,0 +1,160 @@
+//! The `--scratch` option.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::{size, spelling, utf8};
+use crate::error::{Error, Result};
+
+/// A directory whose contents the job sees, and where its writes are thrown away.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Scratch {
+    /// The directory.
+    pub path: PathBuf,
+    /// Where the writes go meanwhile.
+    pub store: Store,
+    /// The store's capacity in bytes.
+    pub size: Option<u64>,
+    /// For a disk store, the directory whose filesystem holds it.
+    pub dir: Option<PathBuf>,
+}
+
+/// Where a scratch directory's writes go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Store {
+    /// RAM and swap.
+    #[default]
+    Memory,
+    /// A local disk, with no flushes.
+    Disk,
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Memory => "memory",
+            Self::Disk => "disk",
+        })
+    }
+}
+
+impl Scratch {
+    /// Reads `DIR[,store=memory|disk][,size=SIZE][,dir=PATH]`.
+    ///
+    /// A comma starts an option only if a word and `=` follow it, so names may hold commas.
+    pub fn parse(word: &OsStr) -> Result<Self, Error> {
+        let mut scratch = Self::default();
+        let mut rest = word.as_bytes();
+        while let Some((before, key, value)) = last_option(rest) {
+            scratch.set(key, OsStr::from_bytes(value))?;
+            rest = before;
+        }
+        scratch.path = OsStr::from_bytes(rest).into();
+        if rest.is_empty() {
+            return Err(Error::new("the scratch has no directory").way_out("name one first"));
+        }
+        if scratch.dir.is_some() && scratch.store != Store::Disk {
+            return Err(Error::new("dir= places a disk store").way_out("add store=disk"));
+        }
+        Ok(scratch)
+    }
+
+    fn set(&mut self, key: &str, value: &OsStr) -> Result<()> {
+        #[derive(Clone, Copy)]
+        enum Key {
+            Store,
+            Size,
+            Dir,
+        }
+        let keys = [("store", Key::Store), ("size", Key::Size), ("dir", Key::Dir)];
+        match spelling::choose("scratch option", key, &keys)? {
+            Key::Store => {
+                let stores = [("memory", &Store::Memory), ("disk", &Store::Disk)];
+                self.store = spelling::choose("store", utf8(value)?, &stores)?.clone();
+            }
+            Key::Size => match size::parse(utf8(value)?)? {
+                0 => return Err(Error::new("size=0 holds nothing").way_out("write it like 512M")),
+                bytes => self.size = Some(bytes),
+            },
+            Key::Dir => self.dir = Some(value.into()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn to_word(&self) -> OsString {
+        let mut word = self.path.clone().into_os_string();
+        if self.store != Store::default() {
+            word.push(format!(",store={}", self.store));
+        }
+        if let Some(bytes) = self.size {
+            let shown = size::show(bytes);
+            let exact = size::parse(&shown) == Ok(bytes);
+            word.push(format!(",size={}", if exact { shown } else { bytes.to_string() }));
+        }
+        if let Some(dir) = &self.dir {
+            word.extend([",dir=".as_ref(), dir.as_os_str()]);
+        }
+        word
+    }
+}
+
+/// Splits `BEFORE,KEY=VALUE` at the last comma that is followed by letters and `=`.
+fn last_option(word: &[u8]) -> Option<(&[u8], &str, &[u8])> {
+    (0..word.len()).rev().filter(|&at| word[at] == b',').find_map(|comma| {
+        let after = word[comma + 1..].trim_ascii_start();
+        let letters = after.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+        let value = after[letters..].strip_prefix(b"=").filter(|_| letters > 0)?;
+        Some((&word[..comma], str::from_utf8(&after[..letters]).ok()?, value))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Scratch> {
+        Scratch::parse(text.as_ref())
+    }
+
+    #[test]
+    fn options_follow_a_directory_that_may_hold_commas() {
+        let scratch = parse("a,b, Size=1.5G,store=DISK,dir=/x,y").unwrap();
+        assert_eq!(scratch.to_word(), "a,b,store=disk,size=1.5G,dir=/x,y");
+        assert_eq!((scratch.path, scratch.size), ("a,b".into(), Some(3 << 29)));
+    }
+
+    #[test]
+    fn mistakes_name_the_way_out() {
+        for (text, advice) in [
+            ("d,sise=1G", "use store, size or dir"),
+            ("d,store=tape", "use memory or disk"),
+            ("d,size=1,5G", "1.5G"),
+            ("d,size=0", "512M"),
+            ("d,dir=/x", "store=disk"),
+            (",size=1G", "no directory"),
+        ] {
+            let message = parse(text).unwrap_err().to_string();
+            assert!(message.contains(advice), "{text}: {message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn what_is_accepted_is_written_back(
+            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|dir=[a,/]{0,3}|.=.)){0,3}"
+        ) {
+            if let Ok(scratch) = parse(&word) {
+                prop_assert_eq!(Scratch::parse(&scratch.to_word()), Ok(scratch));
+            }
+        }
+    }
+}

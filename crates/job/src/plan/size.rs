@@ -1,0 +1,47 @@
+//! Sizes as people type them. Every unit is a power of 1,024, as it is for `mount` and `truncate`.
+
+use crate::error::{Error, Result};
+
+pub(crate) fn parse(text: &str) -> Result<u64> {
+    // The library takes these as digit separators, but to many people 1,5G is one and a half.
+    let parsed = match text.contains(',') {
+        true => None,
+        false => parse_size::Config::new().with_binary().parse_size(text.trim()).ok(),
+    };
+    parsed.ok_or_else(|| {
+        Error::new(format_args!("{text:?} is not a size")).way_out("write it like 512M or 1.5G")
+    })
+}
+
+/// A size to one decimal place, for messages.
+pub(crate) fn show(bytes: u64) -> String {
+    let power = bytes.checked_ilog(1024).unwrap_or(0);
+    let amount = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
+    let unit = ["B", "K", "M", "G", "T", "P", "E"][power as usize];
+    format!("{}{unit}", amount.trim_end_matches(".0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_read_as_typed() {
+        for text in ["16G", "16g", "16GiB", "16GB", "16 gib", " 16384M ", "17179869184"] {
+            assert_eq!(parse(text), Ok(16 << 30), "{text}");
+        }
+        assert_eq!(parse("1.5G"), Ok(3 << 29));
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", "G", "-1G", "1,5G", "50%", "16Q", "99999999E", "1.2.3"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_shown_in_the_largest_unit() {
+        assert_eq!([0, 1000, 10 << 20, 3 << 29].map(show), ["0B", "1000B", "10M", "1.5G"]);
+    }
+}

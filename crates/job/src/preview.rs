@@ -1,0 +1,108 @@
+//! `--dry-run`: what a plan would do here, and what this host does not allow.
+
+use std::path::PathBuf;
+
+use rustix::process::{WaitOptions, waitpid};
+use unladen_sys::signal;
+
+use crate::error::{Context, Error, Result};
+use crate::launch::channel::fork_with_channel;
+use crate::launch::supervise;
+use crate::plan::{Flush, Plan, size};
+use crate::setup::{Decision, Limits, Setup};
+
+/// What a plan comes to on this host.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Preview {
+    /// What would be done, in order.
+    pub steps: Vec<String>,
+    /// What the user would be told before the job starts.
+    pub notices: Vec<String>,
+    /// Why the job would not start.
+    pub obstacles: Vec<Error>,
+}
+
+/// Checks `plan`, and rehearses it in child processes with no job. Needs a process with one thread.
+pub fn preview(plan: &Plan) -> Preview {
+    let Decision { setup, notices, mut obstacles } = Decision::on_this_host(plan);
+    if obstacles.is_empty() {
+        obstacles.extend(rehearse(&setup).err());
+        if !obstacles.is_empty() && !setup.scratch.is_empty() && !setup.needs_user_namespace {
+            // The scratch comes first, and its failure may have hidden another.
+            let rest = Setup { scratch: Vec::new(), ..setup.clone() };
+            obstacles.extend(rehearse(&rest).err().filter(|error| *error != obstacles[0]));
+        }
+    }
+    Preview { steps: steps(&setup), notices, obstacles }
+}
+
+fn rehearse(setup: &Setup) -> Result<()> {
+    const ATTEMPT: &str = "cannot rehearse the plan";
+    signal::make_children_waitable();
+    let (child, channel) =
+        fork_with_channel::<(), _>(|parent| parent.send(&supervise(setup, None).map(drop)))
+            .context(ATTEMPT)?;
+    let outcome = channel.receive().ok_or("it was killed").context(ATTEMPT);
+    let _ = waitpid(Some(child), WaitOptions::empty());
+    outcome?
+}
+
+fn steps(setup: &Setup) -> Vec<String> {
+    let mut steps = Vec::new();
+    for scratch in &setup.scratch {
+        let capacity = scratch.size.map(|bytes| format!(" of {}", size::show(bytes)));
+        steps.push(format!(
+            "cover {} with a {} scratch{}, and throw away what the job writes there",
+            scratch.path.display(),
+            scratch.store,
+            capacity.unwrap_or_default(),
+        ));
+    }
+    match setup.flush {
+        Flush::Keep => {}
+        Flush::Defer => steps.push("defer flushes: skip those that would succeed".into()),
+        Flush::Drop => steps.push("drop every flush in the kernel".into()),
+    }
+    if setup.outer_flush.is_some() {
+        steps.push("leave flushes to the outer run, which skips them".into());
+    }
+    if !setup.keep_flush.is_empty() {
+        steps.push(format!("keep flushes real under {}", listed(&setup.keep_flush)));
+    }
+    if !setup.sweepers.is_empty() {
+        steps.push(format!("shorten the sweeps of {}", setup.sweepers.join(", ")));
+    }
+    if let Some(kept) = &setup.close_fds_except {
+        let kept: String = kept.iter().map(|number| format!("{number}, ")).collect();
+        steps.push(format!(
+            "close inherited descriptors, except {kept}the standard streams, jobservers, \
+             LISTEN_FDS and /dev/fd/N arguments"
+        ));
+    }
+    steps.push(match setup.limits {
+        Some(Limits { soft, hard }) => format!("set the open-files limits to {soft}:{hard}"),
+        None => "leave the open-files limits as they are".into(),
+    });
+    if let Some(user) = &setup.user {
+        steps.push(format!("become user {}, group {}", user.uid.as_raw(), user.gid.as_raw()));
+    }
+    steps.push(match setup.needs_supervision() || setup.is_init {
+        true => "start the job, and stay to supervise it".into(),
+        false => "exec the job, with nothing to supervise".into(),
+    });
+    if !setup.keep.is_empty() {
+        steps.push(format!("copy out and flush {}", listed(&setup.keep)));
+    }
+    if setup.keep_on_failure {
+        steps.push("hold the scratch if the job fails".into());
+    }
+    if setup.flushes_at_end() {
+        steps.push("really flush once at the end".into());
+    }
+    steps
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
+}

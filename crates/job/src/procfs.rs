@@ -1,0 +1,74 @@
+//! A `/proc` whose process ids are the ones that this process uses.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::{Mode, OFlags, openat, readlinkat};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+pub(crate) struct Procfs(OwnedFd);
+
+impl Procfs {
+    /// Uses `/proc`, or a private instance if that is missing or shows another PID namespace.
+    pub fn open() -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        if let Ok(mounted) = rustix::fs::open("/proc", flags, Mode::empty()).map(Self)
+            && let Ok(status) = mounted.status("self")
+            && status.numbers("NSpid").count() <= 1
+        {
+            return Ok(mounted);
+        }
+        let context = fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&context)?;
+        Ok(Self(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?))
+    }
+
+    pub fn file(&self, path: &str, access: OFlags) -> io::Result<File> {
+        Ok(openat(&self.0, path, access | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    /// At most the first `most` bytes of a file.
+    pub fn read(&self, path: &str, most: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        self.file(path, OFlags::RDONLY)?.take(most).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn link(&self, path: &str) -> io::Result<PathBuf> {
+        Ok(OsString::from_vec(readlinkat(&self.0, path, Vec::new())?.into_bytes()).into())
+    }
+
+    pub fn status(&self, process: impl std::fmt::Display) -> io::Result<Status> {
+        let bytes = self.read(&format!("{process}/status"), u64::MAX)?;
+        Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn process_ids(&self) -> io::Result<Vec<u64>> {
+        let entries = rustix::fs::Dir::new(self.file(".", OFlags::RDONLY)?)?.flatten();
+        Ok(entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect())
+    }
+}
+
+impl AsFd for Procfs {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The text of `/proc/PID/status`.
+pub(crate) struct Status(String);
+
+impl Status {
+    pub fn text(&self, key: &str) -> &str {
+        let mut lines = self.0.lines();
+        lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap_or_default().trim()
+    }
+
+    pub fn numbers(&self, key: &str) -> impl Iterator<Item = u64> {
+        self.text(key).split_whitespace().filter_map(|number| number.parse().ok())
+    }
+}

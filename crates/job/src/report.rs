@@ -1,0 +1,110 @@
+//! What happened to a job.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::plan::{Flush, Store};
+
+/// What happened to a job. Serialised, it is the document that `unladen run --report` writes.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    schema: u32,
+    pub(crate) exit: Exit,
+    pub(crate) seconds: f64,
+    pub(crate) flushes: Flushes,
+    pub(crate) sweeps_shortened: BTreeMap<String, u64>,
+    pub(crate) scratch: Vec<ScratchUse>,
+    pub(crate) kept: Vec<String>,
+    pub(crate) held: Option<Held>,
+    pub(crate) survivors: Vec<Survivor>,
+    pub(crate) notices: Vec<String>,
+    #[serde(serialize_with = "messages")]
+    pub(crate) errors: Vec<Error>,
+}
+
+impl Report {
+    pub(crate) fn new(exit: Exit) -> Self {
+        Self {
+            schema: 1,
+            exit,
+            seconds: 0.0,
+            flushes: Flushes::default(),
+            sweeps_shortened: BTreeMap::new(),
+            scratch: Vec::new(),
+            kept: Vec::new(),
+            held: None,
+            survivors: Vec::new(),
+            notices: Vec::new(),
+            errors: Vec::new(),
+        }
+    }
+
+    /// What the user should be told, such as that a store was full.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// What unladen failed to do after the job, such as flushing its data.
+    pub fn errors(&self) -> &[Error] {
+        &self.errors
+    }
+
+    /// Ends this process as the job ended, or with status 125 if there are [errors](Self::errors).
+    pub fn exit(&self) -> ! {
+        match self.exit {
+            _ if !self.errors.is_empty() => std::process::exit(Error::STATUS.into()),
+            Exit { signal: Some(signal), .. } => unladen_sys::signal::die_by(signal),
+            Exit { code, .. } => std::process::exit(code.unwrap_or(Error::STATUS.into())),
+        }
+    }
+}
+
+fn messages<S: serde::Serializer>(errors: &[Error], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(errors.iter().map(Error::to_string))
+}
+
+/// How the job's main process ended. One of the two is set.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Exit {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+impl Exit {
+    pub fn is_success(self) -> bool {
+        self.code == Some(0)
+    }
+}
+
+/// The counts are known only to a supervisor that answered the flushes.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Flushes {
+    pub mode: Flush,
+    pub skipped: Option<u64>,
+    pub kept: Option<u64>,
+    pub final_flush_seconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct ScratchUse {
+    pub path: String,
+    pub store: Store,
+    pub size_bytes: Option<u64>,
+    pub used_bytes: u64,
+    pub peak_bytes: u64,
+    pub full: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Held {
+    pub pid: i32,
+    pub paths: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Survivor {
+    pub pid: u64,
+    pub program: String,
+}

@@ -1,0 +1,91 @@
+//! A process that stays with the scratch when unladen does not.
+//!
+//! Told to hold the scratch, it keeps the mount namespace alive until it is killed. If unladen
+//! dies, it removes the stores that the kernel would not. It is started before the job, because
+//! afterwards unladen's PID namespace takes no more processes.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use rustix::process::{Pid, WaitOptions, setsid, waitpid};
+use serde::{Deserialize, Serialize};
+use unladen_sys::signal::{self, Queue};
+use unladen_sys::{descriptors, process};
+
+use super::directory_store::DirectoryStore;
+use super::store::Store;
+use crate::launch::channel::{Channel, fork_with_channel, wait_for_input};
+
+#[derive(Serialize, Deserialize)]
+enum Order {
+    Hold,
+    Leave,
+}
+
+pub(super) struct Custodian {
+    pid: Pid,
+    channel: Channel<Order, ()>,
+    holds: bool,
+}
+
+impl Custodian {
+    pub fn start(stores: &[Store]) -> io::Result<Self> {
+        let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
+        let mut kept: Vec<_> = directories.iter().flat_map(|store| store.descriptors()).collect();
+        let (pid, channel) = fork_with_channel(|front| {
+            kept.push(front.as_raw_fd());
+            signal::block_all();
+            let _ = setsid();
+            let _ = std::env::set_current_dir("/");
+            process::rename(c"scratch-holder");
+            descriptors::shed_and_finish(&kept, || serve(&front, &directories))
+        })?;
+        // Once it answers it holds none of the job's streams, and a kill of our group misses it.
+        channel.receive().ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(Self { pid, channel, holds: false })
+    }
+
+    /// Returns the process to kill for release, or `None` if it is gone already.
+    pub fn hold(mut self) -> Option<Pid> {
+        self.channel.send(&Order::Hold);
+        self.holds = self.channel.receive().is_some();
+        self.holds.then_some(self.pid)
+    }
+}
+
+impl Drop for Custodian {
+    fn drop(&mut self) {
+        if !self.holds {
+            self.channel.send(&Order::Leave);
+            let _ = waitpid(Some(self.pid), WaitOptions::empty());
+        }
+    }
+}
+
+fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore]) {
+    let Ok(signals) = Queue::open() else { return };
+    front.send(&());
+    match front.receive() {
+        Some(Order::Leave) => return,
+        Some(Order::Hold) => {
+            // A signal from before now was not meant as a release.
+            while signals.take().is_some() {}
+            front.send(&());
+            let is_release = |number| matches!(number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP);
+            while !signals.take().is_some_and(|received| is_release(received.number)) {
+                wait_for_input(&[signals.as_fd()], None);
+            }
+        }
+        None => {}
+    }
+    for directory in directories {
+        // A job that is being killed may write a little longer.
+        for _ in 0..50 {
+            if directory.remove().is_ok() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! `--scratch`: directories whose contents the job sees, and where its writes are thrown away.
+//!
+//! A [store](store) takes the writes, and a [layer](layer) shows them over the real directory. All
+//! of it is mounted in a private namespace, so it ends with unladen however unladen ends.
+
+mod copy;
+mod custodian;
+mod directory_store;
+mod image;
+mod keep;
+mod layer;
+mod namespace;
+mod store;
+mod tree;
+mod usage;
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::mount::{UnmountFlags, unmount};
+
+pub(crate) use namespace::View;
+
+use self::custodian::Custodian;
+use self::layer::{Layer, Region};
+use self::store::Store;
+use crate::error::{Context, Error, Result};
+use crate::mounts::Mounts;
+use crate::report::{Held, Report};
+use crate::setup::Setup;
+
+/// The mounted scratch directories of one job. Dropping them releases them.
+pub(crate) struct Scratches {
+    mounted: Mounted,
+    /// A directory comes before those inside it.
+    layers: Vec<Layer>,
+    /// One for each of the setup's scratch directories, in their order.
+    stores: Vec<Store>,
+    /// Mounts beneath a scratch directory that hold no data, or cannot be written.
+    passed_through: Vec<Region>,
+    custodian: Option<Custodian>,
+}
+
+/// The places mounted on, in order.
+#[derive(Default)]
+struct Mounted(Vec<PathBuf>);
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        for point in self.0.iter().rev() {
+            let _ = unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+        }
+    }
+}
+
+impl Scratches {
+    /// Moves this process to a mount namespace of its own and mounts every scratch there.
+    pub fn mount(setup: &Setup) -> Result<Option<Self>> {
+        if setup.scratch.is_empty() {
+            return Ok(None);
+        }
+        let working_directory = std::env::current_dir().ok();
+        namespace::make_private(setup.needs_user_namespace)?;
+        // Everything real is opened first, because the mounts will hide it.
+        let regions = Region::survey(&setup.scratch, &Mounts::ours_if_readable())?;
+        let stores = setup.scratch.iter().map(|scratch| Store::create(scratch, setup));
+        let mut scratches = Self {
+            layers: Vec::new(),
+            stores: stores.collect::<Result<_>>()?,
+            passed_through: Vec::new(),
+            mounted: Mounted::default(),
+            custodian: None,
+        };
+        for region in regions {
+            scratches.cover(region)?;
+        }
+        for path in &setup.keep {
+            scratches.layer_to_keep(path)?;
+        }
+        if let Some(inside) = working_directory.filter(|path| scratches.view().covers(path)) {
+            std::env::set_current_dir(&inside)
+                .context(format_args!("cannot enter {} on the scratch", inside.display()))?;
+        }
+        let may_hold = setup.keep_on_failure || !setup.keep.is_empty();
+        if may_hold || scratches.stores.iter().any(|store| store.directory().is_some()) {
+            let custodian = Custodian::start(&scratches.stores);
+            scratches.custodian = Some(custodian.context("cannot start the scratch's custodian")?);
+        }
+        Ok(Some(scratches))
+    }
+
+    fn cover(&mut self, region: Region) -> Result<()> {
+        let store = &mut self.stores[region.scratch];
+        if region.is_whole_scratch && store.attach(&region)? {
+            self.mounted.0.push(region.path.clone());
+        }
+        let path = region.path.clone();
+        if region.passes_through {
+            region.pass_through()?;
+            self.passed_through.push(region);
+        } else {
+            self.layers.push(Layer::mount(region, store, self.layers.len())?);
+        }
+        self.mounted.0.push(path);
+        Ok(())
+    }
+
+    /// The layer that holds `path`, which must be on one filesystem to be replaced in one step.
+    fn layer_to_keep(&self, path: &std::path::Path) -> Result<&Layer> {
+        let layer = self.layers.iter().rfind(|layer| path.starts_with(&layer.region.path));
+        let regions = self.layers.iter().map(|layer| &layer.region).chain(&self.passed_through);
+        let mut in_the_way = regions.filter(|region| {
+            region.path.starts_with(path) || region.passes_through && path.starts_with(&region.path)
+        });
+        match (layer, in_the_way.next()) {
+            (Some(layer), None) => Ok(layer),
+            (_, mount) => Err(Error::new(format_args!(
+                "--keep {} cannot be replaced in one step because of the mount at {}",
+                path.display(),
+                mount.map_or(path, |mount| &mount.path).display(),
+            ))
+            .way_out("keep paths that hold no mount and no other scratch")),
+        }
+    }
+
+    pub fn view(&self) -> View {
+        let procs = self.passed_through.iter().filter(|region| region.is_proc);
+        View {
+            covered: self.layers.iter().map(|layer| layer.region.path.clone()).collect(),
+            procs: procs.map(|region| region.path.clone()).collect(),
+        }
+    }
+
+    /// Notes how full the stores are, and says how soon to look again.
+    pub fn sample(&mut self) -> Duration {
+        self.stores.iter_mut().map(Store::sample).min().unwrap_or(Duration::MAX)
+    }
+
+    /// Copies out what is kept, and releases the scratch unless it has to be held.
+    pub fn finish(mut self, setup: &Setup, report: &mut Report) {
+        for (store, scratch) in self.stores.iter_mut().zip(&setup.scratch) {
+            let (used, notice) = store.summary(scratch, report.exit);
+            report.scratch.push(used);
+            report.notices.extend(notice);
+        }
+        // Being volatile, a layer flushes nothing here. It only reports writes that were lost.
+        let intact = self.layers.iter().try_for_each(|layer| {
+            unladen_sys::flush::filesystem(layer.view.as_fd()).advise(
+                format_args!("the scratch at {} lost writes", layer.region.path.display()),
+                "nothing was kept; if its disk is full, free some or lower size=",
+            )
+        });
+        match intact {
+            Ok(()) => keep::copy_out(&self, setup, report),
+            Err(error) => report.errors.push(error),
+        }
+        if !report.errors.is_empty() || (setup.keep_on_failure && !report.exit.is_success()) {
+            self.hold(setup, report);
+        }
+    }
+
+    fn hold(&mut self, setup: &Setup, report: &mut Report) {
+        if setup.is_init {
+            report.notices.push("the scratch cannot be held: it ends with this container".into());
+            return;
+        }
+        let Some(pid) = self.custodian.take().and_then(Custodian::hold) else { return };
+        self.mounted.0.clear();
+        self.stores.iter_mut().for_each(Store::leave_in_place);
+        let paths = setup.scratch.iter().map(|s| format!("/proc/{pid}/root{}", s.path.display()));
+        let held = Held { pid: pid.as_raw_pid(), paths: paths.collect() };
+        let places = held.paths.join(" and ");
+        report.notices.push(format!("the scratch is held at {places} until you run: kill {pid}"));
+        report.held = Some(held);
+    }
+}

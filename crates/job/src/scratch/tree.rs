@@ -1,0 +1,135 @@
+//! Walking directory trees by descriptor, following no symbolic link and crossing no mount.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, fchmod, fstat, openat, statat, unlinkat};
+use rustix::io::Errno;
+
+use crate::mounts::identify;
+
+/// Each level costs two descriptors and a stack frame.
+pub(super) const DEEPEST: usize = 400;
+
+/// A path by which the kernel finds exactly this open file, even once a mount hides it.
+pub(super) fn handle(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+pub(super) fn open_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat(parent, name.as_ref(), flags, Mode::empty())?)
+}
+
+pub(super) fn make_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    rustix::fs::mkdirat(&parent, name.as_ref(), Mode::RWXU)?;
+    open_directory(parent, name)
+}
+
+fn names(directory: impl AsFd) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
+    let entries = Dir::read_from(directory)?;
+    let names = entries.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).into()));
+    Ok(names
+        .filter(|name: &io::Result<OsString>| !name.as_ref().is_ok_and(|n| n == "." || n == "..")))
+}
+
+pub(super) fn entries(directory: impl AsFd) -> io::Result<Vec<OsString>> {
+    names(directory)?.collect()
+}
+
+pub(super) fn is_empty(directory: impl AsFd) -> io::Result<bool> {
+    Ok(names(directory)?.next().transpose()?.is_none())
+}
+
+pub(super) fn is_same_mount(one: impl AsFd, other: impl AsFd) -> io::Result<bool> {
+    Ok(identify(one, "".as_ref())?.stx_mnt_id == identify(other, "".as_ref())?.stx_mnt_id)
+}
+
+pub(super) fn too_deep() -> io::Error {
+    io::Error::other(format!("it is more than {DEEPEST} directories deep"))
+}
+
+/// Removes a file or a tree of any depth, read-only directories included.
+pub(super) fn remove(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+    match unlinkat(parent, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => {}
+        Err(Errno::NOENT) => return Ok(()),
+        outcome => return Ok(outcome?),
+    }
+    let top = open_to_empty(parent, name)?;
+    while !is_empty(&top)? {
+        clear(top.as_fd(), top.as_fd(), 0)?;
+    }
+    Ok(unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+}
+
+/// Empties `directory`. What lies too deep is moved up into `top`, for the next pass.
+fn clear(directory: BorrowedFd<'_>, top: BorrowedFd<'_>, depth: usize) -> io::Result<()> {
+    for name in entries(directory)? {
+        match unlinkat(directory, &name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => {}
+            Ok(()) | Err(Errno::NOENT) => continue,
+            Err(error) => return Err(error.into()),
+        }
+        let inner = open_to_empty(directory, &name)?;
+        if depth == DEEPEST {
+            rustix::fs::renameat(directory, &name, top, unique_name("deep"))?;
+        } else {
+            clear(inner.as_fd(), top, depth + 1)?;
+            unlinkat(directory, &name, AtFlags::REMOVEDIR)?;
+        }
+    }
+    Ok(())
+}
+
+fn open_to_empty(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
+    let directory = open_directory(parent, name)?;
+    if !is_same_mount(parent, &directory)? {
+        return Err(Errno::XDEV.into());
+    }
+    if !Mode::from_raw_mode(fstat(&directory)?.st_mode).contains(Mode::RWXU) {
+        // If it is someone else's, removing its entries will say so.
+        let _ = fchmod(&directory, Mode::RWXU);
+    }
+    Ok(directory)
+}
+
+pub(super) fn unique_name(prefix: &str) -> OsString {
+    format!("{prefix}-{:016x}", fastrand::u64(..)).into()
+}
+
+/// Roughly the bytes that a tree takes: links count twice, and what cannot be read is left out.
+pub(super) fn disk_usage(directory: BorrowedFd<'_>, depth: usize) -> u64 {
+    let usage_of = |name: OsString| {
+        let status = statat(directory, &name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        let descend = FileType::from_raw_mode(status.st_mode).is_dir() && depth < DEEPEST;
+        let inner = descend.then(|| open_directory(directory, &name).ok()).flatten();
+        let below = inner.map_or(0, |inner| disk_usage(inner.as_fd(), depth + 1));
+        Some(status.st_blocks as u64 * 512 + below)
+    };
+    entries(directory).unwrap_or_default().into_iter().filter_map(usage_of).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removal_has_no_depth_limit_and_follows_no_link() {
+        let temporary = tempfile::tempdir().unwrap();
+        let parent = open_directory(rustix::fs::CWD, temporary.path()).unwrap();
+        std::fs::write(temporary.path().join("bystander"), "").unwrap();
+        let mut level = make_directory(&parent, "tree").unwrap();
+        for _ in 0..3 * DEEPEST {
+            let next = make_directory(&level, "d").unwrap();
+            rustix::fs::symlinkat(temporary.path(), &level, "link").unwrap();
+            fchmod(&level, Mode::RUSR | Mode::XUSR).unwrap();
+            level = next;
+        }
+        remove(parent.as_fd(), "tree".as_ref()).unwrap();
+        assert_eq!(entries(&parent).unwrap(), ["bystander"]);
+    }
+}

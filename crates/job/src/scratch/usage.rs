@@ -1,0 +1,54 @@
+//! Noticing that a store is full. The kernel keeps no record of ENOSPC, so we look now and then.
+
+use std::time::Duration;
+
+use rustix::fs::StatVfs;
+
+use crate::plan::size;
+use crate::report::{Exit, ScratchUse};
+
+/// Faster than a job can fill a store.
+const BYTES_PER_MILLISECOND: u64 = 8 << 20;
+
+#[derive(Default)]
+pub(super) struct Usage {
+    pub used: u64,
+    pub peak: u64,
+    pub was_full: bool,
+    free: u64,
+}
+
+impl Usage {
+    pub fn note(&mut self, space: &StatVfs) {
+        self.used = (space.f_blocks - space.f_bfree) * space.f_frsize;
+        self.free = space.f_bavail * space.f_frsize;
+        self.peak = self.peak.max(self.used);
+        // A write can be refused while a few blocks are left.
+        let slack = ((self.used + self.free) / 100).min(1 << 20);
+        self.was_full |= self.free <= slack || (space.f_files > 0 && space.f_favail == 0);
+    }
+
+    /// Sooner as the store fills, since a job may delete its file as soon as a write fails.
+    pub fn next_look(&self) -> Duration {
+        let until_full = if self.was_full { u64::MAX } else { self.free / BYTES_PER_MILLISECOND };
+        Duration::from_millis(until_full.clamp(2, 100))
+    }
+}
+
+pub(super) fn notice(store: &ScratchUse, size_was_given: bool, exit: Exit) -> Option<String> {
+    let path = &store.path;
+    match store.size_bytes.map(size::show) {
+        Some(size) if store.full => {
+            Some(format!("the scratch at {path} was full; raise size= from {size} in --scratch"))
+        }
+        None if store.full => Some(format!(
+            "the disk under the scratch at {path} was full; with no size= of its own, it needs \
+             dir= on a larger one"
+        )),
+        // The store may have filled and emptied between two looks.
+        Some(size) if size_was_given && exit.code.is_some_and(|code| code != 0) => {
+            Some(format!("if the job ran out of space in {path}, raise size= from {size}"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,243 @@
+//! The rules that say what a plan comes to on a host. No I/O happens here.
+
+use std::fmt::Display;
+
+use super::host::Host;
+use super::{Decision, Limits};
+use crate::error::Error;
+use crate::plan::{Flush, Nofile, Plan};
+use crate::supervisor::KNOWN_SWEEPERS;
+use crate::user::User;
+
+/// No less than an ordinary systemd host gives.
+const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };
+
+pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
+    let lists = [
+        ("--scratch", plan.scratch.len(), 64),
+        ("--keep", plan.keep.len(), 256),
+        ("--keep-flush", plan.keep_flush.len(), 256),
+        ("--keep-fd", plan.keep_fd.len(), 1024),
+        ("--short-sweeps", plan.short_sweeps.as_ref().map_or(0, Vec::len), 256),
+    ];
+    let over = lists.into_iter().filter(|(_, count, most)| count > most);
+    over.map(|(option, count, most)| {
+        Error::new(format_args!("{option} has {count} values; give at most {most}"))
+    })
+    .collect()
+}
+
+/// `plan` must have its paths resolved.
+pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
+    let mut decision = Decision::default();
+    decision.setup.is_init = host.is_init;
+    decision.descriptors(plan, host);
+    decision.sweeps(plan, host);
+    decision.flushes(plan, host);
+    decision.durable_paths(plan, host);
+    decision.scratch(plan, host);
+    decision.privileges(user, host);
+    decision
+}
+
+impl Decision {
+    fn refuse(&mut self, what: impl Display, way_out: impl Display) {
+        self.obstacles.push(Error::new(what).way_out(way_out));
+    }
+
+    fn descriptors(&mut self, plan: &Plan, host: &Host) {
+        let now = host.limits;
+        let wanted = match plan.effective_nofile() {
+            Nofile::Keep => now,
+            Nofile::Auto => Limits { soft: now.soft.min(AUTO.soft), hard: now.hard.min(AUTO.hard) },
+            Nofile::Exactly { soft, hard } => Limits { soft, hard: hard.unwrap_or(now.hard) },
+        };
+        let asked = format_args!("--nofile {}", plan.effective_nofile());
+        if wanted.soft.max(wanted.hard) > now.hard && !host.can_raise_limits {
+            self.refuse(
+                format_args!("{asked} is above the hard limit of {}", now.hard),
+                "raising that takes CAP_SYS_RESOURCE, so ask for less or raise it outside",
+            );
+        } else if wanted.soft > wanted.hard {
+            self.refuse(
+                format_args!("{asked} is above the hard limit of {}", wanted.hard),
+                "raise both, as SOFT:HARD",
+            );
+        } else if let Some(most) = host.highest_limit.filter(|&most| wanted.hard > most) {
+            self.refuse(
+                format_args!("{asked} is above this kernel's fs.nr_open of {most}"),
+                "ask for less or raise that",
+            );
+        }
+        self.setup.limits = (wanted != now).then_some(wanted);
+
+        self.setup.close_fds_except = plan.close_fds.then(|| plan.keep_fd.clone());
+        if !plan.close_fds && !plan.keep_fd.is_empty() {
+            self.refuse("--keep-fd spares a descriptor from --close-fds", "add --close-fds");
+        }
+    }
+
+    fn sweeps(&mut self, plan: &Plan, host: &Host) {
+        if !plan.shortens_sweeps() {
+            return;
+        }
+        let mut names: Vec<String> = KNOWN_SWEEPERS.map(String::from).into();
+        for name in plan.short_sweeps.iter().flatten().map(|name| name.trim()) {
+            match name.rsplit('/').next().filter(|name| (1..=255).contains(&name.len())) {
+                Some(name) => names.push(name.to_owned()),
+                None => self.refuse(
+                    format_args!("--short-sweeps: {name:?} is not a program's name"),
+                    "list names like --short-sweeps=rpm,lsof",
+                ),
+            }
+        }
+        let Some(outer) = &host.outer.supervisor else {
+            self.setup.sweepers = names;
+            return;
+        };
+        names.retain(|name| !outer.sweepers.contains(name));
+        if !names.is_empty() {
+            let missing = format!("shorten the sweeps of {}", names.join(", "));
+            self.beyond_outer_supervisor(plan.short_sweeps.is_some(), &missing, "--short-sweeps");
+        }
+    }
+
+    /// The kernel allows one supervisor in a process tree, so the outer one's plan stands.
+    fn beyond_outer_supervisor(&mut self, named: bool, missing: &str, option: &str) {
+        let what = format!("an outer unladen supervises this job, and it does not {missing}");
+        let way_out = format!("give {option} to the outer run");
+        if named {
+            self.refuse(what, way_out);
+        } else {
+            self.notices.push(format!("{what}, so --fast goes without that; {way_out}"));
+        }
+    }
+
+    fn flushes(&mut self, plan: &Plan, host: &Host) {
+        let outer = &host.outer;
+        match plan.effective_flush() {
+            Flush::Keep => {
+                if plan.flush.is_some() && (outer.drops_flushes || outer.defers_flushes()) {
+                    self.refuse(
+                        "--flush keep asks for real flushes, but an outer run skips them",
+                        "start this job outside it, or give the outer run --keep-flush",
+                    );
+                }
+            }
+            _ if outer.drops_every_flush => self.refuse(
+                "another program's filter drops every flush here, the final one too",
+                "leave out --flush and --fast, or turn off the likes of nspawn's --suppress-sync",
+            ),
+            Flush::Drop => self.setup.flush = Flush::Drop,
+            Flush::Defer if outer.drops_flushes => {
+                self.setup.outer_flush = Some(Flush::Drop);
+                let notice = "an outer run drops flushes, so they are dropped here, not deferred";
+                self.notices.push(notice.into());
+            }
+            Flush::Defer if outer.defers_flushes() => self.setup.outer_flush = Some(Flush::Defer),
+            Flush::Defer if outer.supervisor.is_some() => {
+                self.beyond_outer_supervisor(
+                    plan.flush.is_some(),
+                    "defer flushes",
+                    "--flush defer",
+                );
+            }
+            Flush::Defer => self.setup.flush = Flush::Defer,
+        }
+        let honours_paths =
+            plan.effective_flush() == Flush::Defer || plan.flush == Some(Flush::Keep);
+        if !plan.keep_flush.is_empty() && !honours_paths {
+            self.refuse("--keep-flush works only where flushes are deferred", "use --flush defer");
+        }
+        if host.lacks_procfs && (self.setup.listens() || !plan.scratch.is_empty()) {
+            self.refuse(
+                "--flush defer, --short-sweeps, --fast and --scratch need this PID namespace's /proc",
+                "mount it, or use --flush drop and --nofile",
+            );
+        }
+    }
+
+    fn durable_paths(&mut self, plan: &Plan, host: &Host) {
+        for (option, paths) in [("--keep", &plan.keep), ("--keep-flush", &plan.keep_flush)] {
+            for path in paths {
+                let asked = format_args!("{option} {} cannot be durable", path.display());
+                if host.outer.disposable.contains(path) {
+                    self.refuse(
+                        format_args!("{asked}: it is in an outer run's scratch"),
+                        "give --keep to the outer run",
+                    );
+                } else if host.outer.skips_flushes_under(path) {
+                    self.refuse(
+                        format_args!("{asked}: an outer run skips flushes there"),
+                        "give the outer run --flush defer with --keep-flush for this path",
+                    );
+                }
+            }
+        }
+        for path in &plan.keep_flush {
+            if plan.scratch.iter().any(|scratch| path.starts_with(&scratch.path)) {
+                self.refuse(
+                    format_args!("--keep-flush {} is in a scratch directory", path.display()),
+                    "nothing there lasts unless --keep names it",
+                );
+            }
+        }
+        self.setup.keep.clone_from(&plan.keep);
+        self.setup.keep_flush.clone_from(&plan.keep_flush);
+    }
+
+    fn scratch(&mut self, plan: &Plan, host: &Host) {
+        self.setup.scratch.clone_from(&plan.scratch);
+        self.setup.keep_on_failure = plan.keep_on_failure;
+        self.setup.needs_user_namespace = !plan.scratch.is_empty() && !host.is_admin;
+        if plan.scratch.iter().any(|scratch| scratch.path.parent().is_none()) {
+            self.refuse("--scratch cannot cover /", "name the directories that the job writes to");
+        }
+        for pair in plan.scratch.windows(2).filter(|pair| pair[0].path == pair[1].path) {
+            let path = pair[0].path.display();
+            self.refuse(format_args!("--scratch {path} is given twice"), "remove one");
+        }
+        if plan.keep_on_failure && plan.scratch.is_empty() {
+            self.refuse("--keep-on-failure has no scratch to hold", "add --scratch DIR");
+        } else if plan.keep_on_failure && host.is_init {
+            self.refuse(
+                "--keep-on-failure cannot hold a scratch as PID 1, whose exit ends the container",
+                "name what you need with --keep, which copies after a failure too",
+            );
+        }
+    }
+
+    fn privileges(&mut self, user: Option<User>, host: &Host) {
+        if user.is_some() && !host.can_change_user {
+            self.refuse("--user needs root", "run unladen with sudo, or leave the option out");
+        } else if user.is_some() && self.setup.needs_user_namespace {
+            self.refuse(
+                "--user with --scratch needs CAP_SYS_ADMIN",
+                "grant it (docker run --cap-add SYS_ADMIN), or start unladen as that user",
+            );
+        }
+        self.setup.user = user;
+
+        if self.setup.needs_user_namespace {
+            self.notices.push(
+                "without CAP_SYS_ADMIN, --scratch runs the job in a user namespace, where sudo, \
+                 setuid programs and chown to other users fail; if it needs them, run unladen as \
+                 root with --user"
+                    .into(),
+            );
+        } else if self.setup.has_filter() && !host.is_admin {
+            self.setup.no_new_privs = true;
+            if !host.has_no_new_privs {
+                self.notices.push(
+                    "without CAP_SYS_ADMIN the filter needs no_new_privs, so sudo and setuid \
+                     programs cannot gain privilege in the job; if they must, run unladen as root \
+                     with --user (in Docker, with --cap-add SYS_ADMIN), or use --nofile alone"
+                        .into(),
+                );
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! What this host and any enclosing unladen allow.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, getpid, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities, no_new_privs};
+use serde::{Deserialize, Serialize};
+use unladen_sys::flush;
+
+use super::Limits;
+use crate::mounts::Mounts;
+use crate::plan::Plan;
+use crate::procfs::Procfs;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Host {
+    pub limits: Limits,
+    /// `fs.nr_open`, which no hard limit may pass.
+    pub highest_limit: Option<u64>,
+    pub can_raise_limits: bool,
+    pub can_change_user: bool,
+    pub is_admin: bool,
+    pub has_no_new_privs: bool,
+    pub is_init: bool,
+    pub lacks_procfs: bool,
+    pub outer: Outer,
+}
+
+/// What filters and scratch mounts already do to this process.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Outer {
+    pub drops_flushes: bool,
+    /// A filter that is not unladen's drops even a final flush.
+    pub drops_every_flush: bool,
+    pub supervisor: Option<OuterSupervisor>,
+    /// Those of the plan's `keep` and `keep_flush` paths that are on an outer scratch.
+    pub disposable: Vec<PathBuf>,
+}
+
+/// A supervisor's answer to an unladen inside its job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct OuterSupervisor {
+    pub defers: bool,
+    pub keep_flush: Vec<OsString>,
+    pub sweepers: Vec<String>,
+}
+
+impl Outer {
+    pub fn defers_flushes(&self) -> bool {
+        self.supervisor.as_ref().is_some_and(|outer| outer.defers)
+    }
+
+    pub fn skips_flushes_under(&self, path: &Path) -> bool {
+        let kept = |outer: &OuterSupervisor| outer.keep_flush.iter().any(|k| path.starts_with(k));
+        self.drops_flushes || self.supervisor.as_ref().is_some_and(|o| o.defers && !kept(o))
+    }
+}
+
+impl Host {
+    /// Finds out only what `plan` depends on, since a bare launch must be quick.
+    pub fn probe(plan: &Plan) -> Self {
+        let limits = getrlimit(Resource::Nofile);
+        let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+        let mut host = Self {
+            limits: Limits {
+                soft: limits.current.unwrap_or(u64::MAX),
+                hard: limits.maximum.unwrap_or(u64::MAX),
+            },
+            can_raise_limits: held.contains(CapabilitySet::SYS_RESOURCE),
+            can_change_user: held.contains(CapabilitySet::SETUID | CapabilitySet::SETGID),
+            is_admin: held.contains(CapabilitySet::SYS_ADMIN),
+            is_init: getpid().is_init(),
+            ..Self::default()
+        };
+        if plan.nofile.is_some() && host.can_raise_limits {
+            let text = std::fs::read_to_string("/proc/sys/fs/nr_open");
+            host.highest_limit = text.ok().and_then(|text| text.trim().parse().ok());
+        }
+        if plan.shortens_sweeps() || plan.flush.is_some() || !plan.scratch.is_empty() {
+            host.has_no_new_privs = no_new_privs().unwrap_or(false);
+            host.lacks_procfs = Procfs::open().is_err();
+            host.outer = Outer {
+                drops_flushes: flush::ordinary_ones_are_dropped(),
+                drops_every_flush: flush::real_ones_are_dropped(),
+                supervisor: flush::ask_supervisor(&mut vec![0; 16 << 20])
+                    .map(|answer| serde_json::from_slice(answer).unwrap_or_default()),
+                disposable: on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect()),
+            };
+        }
+        host
+    }
+}
+
+fn on_scratch(paths: Vec<&PathBuf>) -> Vec<PathBuf> {
+    let mounts = if paths.is_empty() { Mounts::default() } else { Mounts::ours_if_readable() };
+    let is_scratch = |path: &&PathBuf| mounts.containing(path).is_some_and(|m| m.is_scratch);
+    paths.into_iter().filter(is_scratch).cloned().collect()
+}

@@ -1,0 +1,89 @@
+//! From what the user asked for to what will be done on this host.
+
+mod decide;
+mod host;
+mod paths;
+
+use std::path::PathBuf;
+
+pub(crate) use host::OuterSupervisor;
+
+use crate::error::Error;
+use crate::plan::{Flush, Plan, Scratch};
+use crate::user::User;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub soft: u64,
+    pub hard: u64,
+}
+
+/// Everything that a launch does. All paths are absolute.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Setup {
+    pub limits: Option<Limits>,
+    /// If set, leaked descriptors are closed, except these.
+    pub close_fds_except: Option<Vec<u32>>,
+    pub user: Option<User>,
+    /// What our own filter does with flushes.
+    pub flush: Flush,
+    /// How an outer unladen already skips the flushes that we were asked to skip.
+    pub outer_flush: Option<Flush>,
+    pub keep_flush: Vec<PathBuf>,
+    pub sweepers: Vec<String>,
+    pub no_new_privs: bool,
+    /// Sorted, so that a directory comes before those inside it.
+    pub scratch: Vec<Scratch>,
+    pub needs_user_namespace: bool,
+    pub keep: Vec<PathBuf>,
+    pub keep_on_failure: bool,
+    pub is_init: bool,
+}
+
+impl Setup {
+    pub fn listens(&self) -> bool {
+        self.flush == Flush::Defer || !self.sweepers.is_empty()
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.listens() || self.flush == Flush::Drop
+    }
+
+    pub fn flushes_at_end(&self) -> bool {
+        self.flush != Flush::Keep || self.outer_flush.is_some()
+    }
+
+    pub fn needs_supervision(&self) -> bool {
+        self.listens() || self.flushes_at_end() || !self.scratch.is_empty()
+    }
+}
+
+/// A setup, and what the user has to hear before it is used.
+#[derive(Debug, Default)]
+pub(crate) struct Decision {
+    pub setup: Setup,
+    pub notices: Vec<String>,
+    /// What was asked for and cannot be had. With any, the job must not start.
+    pub obstacles: Vec<Error>,
+}
+
+impl Decision {
+    pub fn on_this_host(plan: &Plan) -> Self {
+        let mut obstacles = decide::oversized(plan);
+        if !obstacles.is_empty() {
+            return Self { obstacles, ..Self::default() };
+        }
+        let plan = paths::resolve(plan, &mut obstacles);
+        let user = plan.user.as_deref().map(User::look_up).transpose();
+        let user = user.unwrap_or_else(|error| {
+            obstacles.push(error);
+            None
+        });
+        let host = host::Host::probe(&plan);
+        // Naming oneself needs no privilege.
+        let user = user.filter(|user| host.can_change_user || !user.is_current());
+        let mut decision = decide::decide(&plan, user, &host);
+        decision.obstacles.splice(..0, obstacles);
+        decision
+    }
+}

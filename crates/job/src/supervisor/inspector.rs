@@ -1,0 +1,108 @@
+//! Looking into the process that made a trapped call.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{AtFlags, Mode, OFlags, Statx, statat};
+use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
+use unladen_sys::seccomp::{Listener, Trapped};
+
+use crate::mounts::identify;
+use crate::procfs::Procfs;
+use crate::user::borrow_ids;
+
+pub(super) struct Inspector {
+    listener: Listener,
+    procfs: Procfs,
+    /// Set if we are root, and so can borrow other ids and come back.
+    root_group: Option<Gid>,
+}
+
+impl Inspector {
+    pub fn new(listener: Listener) -> io::Result<Self> {
+        Ok(Self {
+            listener,
+            procfs: Procfs::open()?,
+            root_group: geteuid().is_root().then(getegid),
+        })
+    }
+
+    pub fn listener(&self) -> &Listener {
+        &self.listener
+    }
+
+    pub fn procfs(&self) -> &Procfs {
+        &self.procfs
+    }
+
+    /// Runs `look`, and if it is denied, again as root and then with the ids of `thread`.
+    ///
+    /// Root in a container lacks the capabilities to look into other users' processes. Whichever
+    /// ids worked are kept, as the next call is likely to come from the same user.
+    pub fn with_access<T>(&self, thread: Pid, look: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        let denied = |outcome: &io::Result<T>| {
+            outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        };
+        let outcome = look();
+        let Some(root_group) = self.root_group.filter(|_| denied(&outcome)) else { return outcome };
+        borrow_ids(Uid::ROOT, root_group)?;
+        let outcome = look();
+        if !denied(&outcome) {
+            return outcome;
+        }
+        let status = self.procfs.status(thread)?;
+        let effective = |key| status.numbers(key).nth(1).ok_or(io::ErrorKind::InvalidData);
+        let (uid, gid) = (effective("Uid")? as u32, effective("Gid")? as u32);
+        borrow_ids(Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid))?;
+        look()
+    }
+
+    /// The file behind a descriptor, or `None` if a flush of that descriptor gives `EBADF`.
+    pub fn open_file(&self, thread: Pid, descriptor: u32) -> io::Result<Option<Statx>> {
+        let link = format!("{thread}/fd/{descriptor}");
+        let found = self.with_access(thread, || {
+            // The link's mode shows the access that the file was opened for: none with O_PATH.
+            let mode = statat(&self.procfs, &link, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
+            let usable = Mode::from_raw_mode(mode).intersects(Mode::RUSR | Mode::WUSR);
+            usable.then(|| identify(&self.procfs, link.as_ref())).transpose()
+        });
+        match found {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            found => found,
+        }
+    }
+
+    pub fn memory<'a>(&'a self, trapped: &'a Trapped) -> io::Result<Memory<'a>> {
+        let path = format!("{}/mem", trapped.thread);
+        let file = self.with_access(trapped.thread, || self.procfs.file(&path, OFlags::RDWR))?;
+        Ok(Memory { file, listener: &self.listener, trapped })
+    }
+}
+
+/// The memory of a caller.
+pub(super) struct Memory<'a> {
+    file: File,
+    listener: &'a Listener,
+    trapped: &'a Trapped,
+}
+
+impl Memory<'_> {
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(bytes, address)?;
+        self.check_still_waiting()
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.check_still_waiting()?;
+        self.file.write_all_at(bytes, address)
+    }
+
+    /// Otherwise the memory may have been put to other use, or be another process's.
+    fn check_still_waiting(&self) -> io::Result<()> {
+        match self.listener.is_waiting(self.trapped) {
+            true => Ok(()),
+            false => Err(io::ErrorKind::Interrupted.into()),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The names that a running program goes by.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const INTERPRETERS: [&str; 14] = [
+    "ash",
+    "bash",
+    "busybox",
+    "dash",
+    "ksh",
+    "lua",
+    "node",
+    "perl",
+    "php",
+    "platform-python",
+    "python",
+    "ruby",
+    "sh",
+    "zsh",
+];
+
+/// The script's name if there is one, then the name it was called by, then the executable's.
+///
+/// `command_line` and `task_name` are the contents of `/proc/PID/cmdline` and `comm`.
+pub(super) fn names<'a>(
+    executable: &'a Path,
+    command_line: &'a [u8],
+    task_name: &[u8],
+) -> impl Iterator<Item = &'a [u8]> {
+    let executable = executable.as_os_str().as_bytes();
+    // rpm may be upgrading itself.
+    let executable = base_name(executable.strip_suffix(b" (deleted)").unwrap_or(executable));
+    let mut words = command_line.split(|&byte| byte == 0);
+    let called = words.next().map(base_name).unwrap_or_default();
+    // After a #! line the kernel names the task for the script, in at most 15 bytes.
+    let task_name = task_name.strip_suffix(b"\n").unwrap_or(task_name);
+    let names_task = |name: &&[u8]| name[..name.len().min(15)] == *task_name;
+    let script = match words.clone().take(2).map(base_name).find(names_task) {
+        Some(script) => Some(script),
+        None if is_interpreter(called) => script_argument(words),
+        None => None,
+    };
+    script.into_iter().chain([called, executable])
+}
+
+fn is_interpreter(name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name);
+    INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+/// The first word that is no option, unless the program is given inline.
+fn script_argument<'a>(words: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
+    let is_inline =
+        |word: &[u8]| matches!(word, [b'-', first, ..] if *first != b'-' && word.ends_with(b"c"));
+    words.take_while(|word| !is_inline(word)).find(|word| !word.starts_with(b"-")).map(base_name)
+}
+
+fn base_name(path: &[u8]) -> &[u8] {
+    Path::new(OsStr::from_bytes(path)).file_name().unwrap_or_default().as_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(executable: &str, command_line: &str, task_name: &str) -> String {
+        let command_line = command_line.replace(' ', "\0");
+        let names = names(executable.as_ref(), command_line.as_bytes(), task_name.as_bytes());
+        String::from_utf8(names.collect::<Vec<_>>().join(&b' ')).unwrap()
+    }
+
+    #[test]
+    fn a_script_is_known_by_its_own_name() {
+        let python = "/usr/bin/python3.11";
+        assert_eq!(of(python, "python3 -s /bin/dnf up", "dnf\n"), "dnf python3 python3.11");
+        assert_eq!(of(python, "python3 -u a/tool.py x", "python3\n"), "tool.py python3 python3.11");
+        let long = of("/bin/gawk", "awk -f ./a-rather-long-name.awk", "a-rather-long-n\n");
+        assert_eq!(long, "a-rather-long-name.awk awk gawk");
+    }
+
+    #[test]
+    fn an_argument_is_not_a_name() {
+        assert_eq!(of("/bin/dash", "sh -ec rpm", "sh\n"), "sh dash");
+        assert_eq!(of("/bin/make", "make rpm", "make\n"), "make make");
+        assert_eq!(of("/bin/dash", "sh build.sh rpm", "sh\n"), "build.sh sh dash");
+    }
+
+    #[test]
+    fn a_replaced_executable_keeps_its_name() {
+        assert_eq!(of("/usr/bin/rpm (deleted)", "x", "x\n"), "x rpm");
+    }
+}

@@ -1,0 +1,179 @@
+//! `--short-sweeps`: telling a sweeper a small open-files limit, and leaving the real one alone.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use unladen_sys::seccomp::{Answer, Call, Trapped, Width};
+
+use super::inspector::{Inspector, Memory};
+use super::{Ledger, program};
+use crate::procfs::Procfs;
+use crate::setup::Limits;
+
+/// Programs that ask for the limit in order to loop up to it, librpm's front ends included.
+pub(crate) const KNOWN_SWEEPERS: [&str; 9] =
+    ["rpm", "dnf", "dnf-3", "dnf5", "microdnf", "yum", "lsof", "start-stop-daemon", "xinetd"];
+
+/// The traditional limit, which every program copes with.
+const SMALLEST_TOLD: u64 = 1024;
+
+pub(super) struct Sweeps {
+    /// Each sweeper's name, with the soft and hard limits that it has been told.
+    told: HashMap<String, BTreeSet<(u64, u64)>>,
+}
+
+impl Sweeps {
+    pub fn new(names: &[String]) -> Self {
+        Self { told: names.iter().map(|name| (name.clone(), BTreeSet::new())).collect() }
+    }
+
+    pub fn answer(
+        &mut self,
+        trapped: &Trapped,
+        inspector: &Inspector,
+        ledger: &Ledger,
+    ) -> io::Result<Answer> {
+        let Some(name) = self.sweeper(trapped.thread, inspector)? else {
+            return Ok(Answer::Proceed);
+        };
+        let history = self.told.entry(name.clone()).or_default();
+        let (procfs, thread) = (inspector.procfs(), trapped.thread);
+        let real = real_limits(procfs, thread)?;
+        let table_size = procfs.status(thread)?.numbers("FDSize").next().unwrap_or(u64::MAX);
+        let told = shortened(real, table_size);
+        let request = Request::of(trapped);
+        let memory = inspector.memory(trapped)?;
+
+        let mut meant = None;
+        if let Some(address) = request.new {
+            let written = request.read(&memory, address)?;
+            meant = Some(as_meant(written, real, history)).filter(|&meant| meant != written);
+            if meant.is_none() {
+                return Ok(Answer::Proceed);
+            }
+        } else if told == real || request.old.is_none() {
+            return Ok(Answer::Proceed);
+        }
+        if let Some(address) = request.old {
+            request.write(&memory, address, told)?;
+            history.insert((told.soft, told.hard));
+            ledger.record(|tally| *tally.sweeps_shortened.entry(name).or_default() += 1);
+        }
+        if let Some(Limits { soft, hard }) = meant.filter(|&meant| meant != real) {
+            let limits = Rlimit { current: Some(soft), maximum: Some(hard) };
+            inspector
+                .with_access(thread, || Ok(prlimit(Some(thread), Resource::Nofile, limits)?))?;
+        }
+        Ok(Answer::Return(0))
+    }
+
+    fn sweeper(&self, thread: Pid, inspector: &Inspector) -> io::Result<Option<String>> {
+        let procfs = inspector.procfs();
+        let executable = inspector.with_access(thread, || procfs.link(&format!("{thread}/exe")))?;
+        let command_line = procfs.read(&format!("{thread}/cmdline"), 4096)?;
+        let task_name = procfs.read(&format!("{thread}/comm"), 16)?;
+        let names = program::names(&executable, &command_line, &task_name);
+        let mut names = names.filter_map(|name| str::from_utf8(name).ok());
+        Ok(names.find(|name| self.told.contains_key(*name)).map(str::to_owned))
+    }
+}
+
+/// What a sweeper hears: enough to cover its descriptor table, and so every open descriptor.
+///
+/// Where the real limits differ, so do these, so that [`as_meant`] can tell them apart.
+fn shortened(real: Limits, table_size: u64) -> Limits {
+    let enough = table_size.max(SMALLEST_TOLD);
+    let soft = real.soft.min(enough);
+    let hard = real.hard.min(enough.max(soft + u64::from(real.soft < real.hard)));
+    Limits { soft, hard }
+}
+
+/// Puts the real limits in place of any shortened ones that a program passes back to the kernel.
+fn as_meant(written: Limits, real: Limits, history: &BTreeSet<(u64, u64)>) -> Limits {
+    let told_as_hard = |limit| history.iter().any(|&(_, hard)| hard == limit);
+    let told_as_soft = |limit| history.iter().any(|&(soft, _)| soft == limit);
+    if !told_as_hard(written.hard) {
+        return written;
+    }
+    let soft = match written.soft {
+        soft if soft == written.hard => real.hard,
+        soft if told_as_soft(soft) => real.soft,
+        own_choice => own_choice,
+    };
+    Limits { soft, hard: real.hard }
+}
+
+/// Read from `/proc`, since `prlimit` on another user's process takes a capability.
+fn real_limits(procfs: &Procfs, thread: Pid) -> io::Result<Limits> {
+    let table = procfs.read(&format!("{thread}/limits"), u64::MAX)?;
+    let table = String::from_utf8_lossy(&table);
+    let row = table.lines().find_map(|line| line.strip_prefix("Max open files"));
+    let mut numbers = row.unwrap_or_default().split_whitespace().map(str::parse);
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(soft)), Some(Ok(hard))) => Ok(Limits { soft, hard }),
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+/// The addresses of a call's `struct rlimit` arguments, and the size of each of their two fields.
+struct Request {
+    new: Option<u64>,
+    old: Option<u64>,
+    field_bytes: usize,
+}
+
+impl Request {
+    fn of(trapped: &Trapped) -> Self {
+        let pointer = |index: usize| Some(trapped.arguments[index]).filter(|&address| address != 0);
+        let field_bytes = if trapped.width == Width::Bits32 { 4 } else { 8 };
+        match trapped.call {
+            Call::Getrlimit => Self { new: None, old: pointer(1), field_bytes },
+            Call::Setrlimit => Self { new: pointer(1), old: None, field_bytes },
+            _ => Self { new: pointer(2), old: pointer(3), field_bytes: 8 },
+        }
+    }
+
+    fn read(&self, memory: &Memory<'_>, address: u64) -> io::Result<Limits> {
+        let mut bytes = vec![0; 2 * self.field_bytes];
+        memory.read(address, &mut bytes)?;
+        let number = |field: &[u8]| field.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        let (soft, hard) = bytes.split_at(self.field_bytes);
+        Ok(Limits { soft: number(soft), hard: number(hard) })
+    }
+
+    fn write(&self, memory: &Memory<'_>, address: u64, limits: Limits) -> io::Result<()> {
+        let (soft, hard) = (limits.soft.to_le_bytes(), limits.hard.to_le_bytes());
+        memory.write(address, &[&soft[..self.field_bytes], &hard[..self.field_bytes]].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn limits(soft: u64, hard: u64) -> Limits {
+        Limits { soft, hard }
+    }
+
+    #[test]
+    fn the_answer_covers_the_table_and_never_exceeds_the_truth() {
+        assert_eq!(shortened(limits(1 << 30, 1 << 30), 64), limits(1024, 1024));
+        assert_eq!(shortened(limits(8192, 524_288), 64), limits(1024, 1025));
+        assert_eq!(shortened(limits(8192, 524_288), 4096), limits(4096, 4097));
+        assert_eq!(shortened(limits(256, 512), 64), limits(256, 512));
+        // A descriptor may be open above a soft limit that was lowered later.
+        assert_eq!(shortened(limits(1024, 524_288), 16_384), limits(1024, 16_384));
+    }
+
+    #[test]
+    fn an_answer_passed_back_means_the_real_limit() {
+        let (real, history) = (limits(8192, 524_288), BTreeSet::from([(1024, 1025)]));
+        let meant = |soft, hard| as_meant(limits(soft, hard), real, &history);
+        assert_eq!(meant(1024, 1025), real);
+        assert_eq!(meant(1025, 1025), limits(524_288, 524_288));
+        assert_eq!(meant(100, 1025), limits(100, 524_288));
+        assert_eq!(meant(4096, 1025), limits(4096, 524_288));
+        assert_eq!(meant(1024, 1024), limits(1024, 1024));
+    }
+}

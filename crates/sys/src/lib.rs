@@ -1,0 +1,23 @@
+//! Safe wrappers over the Linux calls that rustix does not offer safely.
+//!
+//! This is the only crate of unladen that holds `unsafe` code, and it holds no policy. It serves
+//! the other crates of the workspace and is not an interface for other programs.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("unladen runs on Linux, on x86-64 and AArch64");
+
+pub mod descriptors;
+pub mod flush;
+pub mod loop_device;
+pub mod process;
+pub mod seccomp;
+pub mod signal;
+pub mod startup;
+pub mod users;
+
+use std::io;
+
+/// Turns the C convention of -1 and `errno` into a `Result`.
+fn check<T: PartialEq + From<i8>>(status: T) -> io::Result<T> {
+    if status == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(status) }
+}

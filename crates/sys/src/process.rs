@@ -1,0 +1,129 @@
+//! Making, replacing, naming and ending processes.
+
+use std::ffi::{CStr, CString, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+use std::ptr::null;
+
+use rustix::process::{Pid, Signal, set_parent_process_death_signal};
+
+use crate::check;
+
+/// Runs `child` in a copy of this process, which then exits.
+///
+/// Fails if this process has more than one thread.
+pub fn fork(child: impl FnOnce()) -> io::Result<Pid> {
+    if !is_single_threaded() {
+        return Err(io::Error::other("cannot show that this process has only one thread"));
+    }
+    // SAFETY: with one thread no lock can be held by another, so the copy may run any code.
+    match Pid::from_raw(check(unsafe { libc::fork() })?) {
+        Some(pid) => Ok(pid),
+        // A panic must not unwind into the parent's frames.
+        None => exit_now(catch_unwind(AssertUnwindSafe(child)).map_or(125, |()| 0)),
+    }
+}
+
+fn is_single_threaded() -> bool {
+    match rustix::fs::stat("/proc/self/task") {
+        Ok(tasks) => tasks.st_nlink == 3,
+        // SAFETY: this flag changes nothing; the kernel accepts it only from a lone thread.
+        Err(_) => unsafe { libc::unshare(libc::CLONE_THREAD) == 0 },
+    }
+}
+
+/// Exits without running destructors or flushing buffers.
+pub fn exit_now(status: u8) -> ! {
+    // SAFETY: no pointers are passed.
+    unsafe { libc::_exit(status.into()) }
+}
+
+/// Replaces this process as a shell would, searching `PATH`. Returns only the reason for failure.
+///
+/// Unlike [`Command`], it leaves signal dispositions alone. `environment` holds `NAME=value`
+/// words; with `None` ours is passed on untouched.
+pub fn exec(command: &[OsString], environment: Option<&[OsString]>) -> io::Error {
+    let (Ok(words), Ok(variables)) = (c_strings(command), c_strings(environment.unwrap_or(&[])))
+    else {
+        return io::Error::new(io::ErrorKind::InvalidInput, "a word holds a NUL byte");
+    };
+    let Some(program) = words.first() else { return io::ErrorKind::NotFound.into() };
+    let (argv, envp) = (pointers(&words), pointers(&variables));
+    // SAFETY: both arrays end in null and point to strings that outlive the call.
+    unsafe {
+        match environment {
+            Some(_) => libc::execvpe(program.as_ptr(), argv.as_ptr(), envp.as_ptr()),
+            None => libc::execvp(program.as_ptr(), argv.as_ptr()),
+        }
+    };
+    io::Error::last_os_error()
+}
+
+fn c_strings(words: &[OsString]) -> Result<Vec<CString>, std::ffi::NulError> {
+    words.iter().map(|word| CString::new(word.as_bytes())).collect()
+}
+
+fn pointers(words: &[CString]) -> Vec<*const libc::c_char> {
+    words.iter().map(|word| word.as_ptr()).chain([null()]).collect()
+}
+
+/// Changes the name and the command line that `ps` and `pkill` see, as far as the host allows.
+pub fn rename(name: &CStr) {
+    let _ = rustix::thread::set_name(name);
+    let Some((start, length)) = command_line_memory().filter(|_| is_single_threaded()) else {
+        return;
+    };
+    let name = &name.to_bytes()[..name.count_bytes().min(length - 1)];
+    // SAFETY: the kernel placed the arguments in this writable range of the stack. No other thread
+    // exists to read them, std keeps only raw pointers to them, and each still ends in NUL.
+    unsafe {
+        let start = std::ptr::with_exposed_provenance_mut::<u8>(start);
+        start.write_bytes(0, length);
+        start.copy_from_nonoverlapping(name.as_ptr(), name.len());
+    }
+}
+
+fn command_line_memory() -> Option<(usize, usize)> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    // Fields 48 and 49 of proc_pid_stat(5); the name before them may hold spaces.
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(45).map(str::parse::<usize>);
+    let (start, end) = (fields.next()?.ok()?, fields.next()?.ok()?);
+    (start != 0 && end > start).then(|| (start, end - start))
+}
+
+/// Has the kernel send SIGTERM to the command's process when the spawning thread ends.
+pub fn end_with_parent(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) }
+}
+
+/// A kind of namespace.
+#[derive(Clone, Copy, Debug)]
+pub enum Namespace {
+    /// Users and capabilities.
+    User,
+    /// Mounts.
+    Mount,
+    /// Process ids. The next child becomes its PID 1, and no thread can be started afterwards.
+    Pid,
+}
+
+/// Enters a new namespace.
+pub fn unshare(namespace: Namespace) -> io::Result<()> {
+    let flag = match namespace {
+        Namespace::User => libc::CLONE_NEWUSER,
+        Namespace::Mount => libc::CLONE_NEWNS,
+        Namespace::Pid => libc::CLONE_NEWPID,
+    };
+    // SAFETY: none of these flags splits the descriptor table or the memory.
+    check(unsafe { libc::unshare(flag) }).map(drop)
+}
+
+/// This process's group, or `None` if that is outside its PID namespace.
+pub fn own_group() -> Option<Pid> {
+    // SAFETY: no pointers are passed.
+    Pid::from_raw(unsafe { libc::getpgrp() })
+}

@@ -1,0 +1,89 @@
+//! The numbers of the system calls that can be filtered, in each ABI that this machine runs.
+
+/// A system call, whatever its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is named after its manual page")]
+pub enum Call {
+    Fsync,
+    Fdatasync,
+    Sync,
+    Syncfs,
+    SyncFileRange,
+    /// ARM's variant, with the flags as the second argument.
+    SyncFileRange2,
+    Getrlimit,
+    Setrlimit,
+    Prlimit,
+}
+
+/// The size of a program's registers, pointers and `long`s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    /// i386 or 32-bit ARM.
+    Bits32,
+    /// x86-64 or AArch64.
+    Bits64,
+}
+
+pub(super) struct Abi {
+    /// The `AUDIT_ARCH_*` value that the kernel reports.
+    pub architecture: u32,
+    pub width: Width,
+    pub numbers: &'static [(Call, u32)],
+}
+
+const NATIVE: &[(Call, u32)] = &[
+    (Call::Fsync, libc::SYS_fsync as u32),
+    (Call::Fdatasync, libc::SYS_fdatasync as u32),
+    (Call::Sync, libc::SYS_sync as u32),
+    (Call::Syncfs, libc::SYS_syncfs as u32),
+    (Call::SyncFileRange, linux_raw_sys::general::__NR_sync_file_range),
+    (Call::Getrlimit, linux_raw_sys::general::__NR_getrlimit),
+    (Call::Setrlimit, linux_raw_sys::general::__NR_setrlimit),
+    (Call::Prlimit, libc::SYS_prlimit64 as u32),
+];
+
+#[cfg(target_arch = "x86_64")]
+pub(super) const ABIS: [Abi; 2] = [
+    Abi { architecture: 0xc000_003e, width: Width::Bits64, numbers: NATIVE },
+    Abi {
+        architecture: 0x4000_0003,
+        width: Width::Bits32,
+        numbers: &[
+            (Call::Fsync, 118),
+            (Call::Fdatasync, 148),
+            (Call::Sync, 36),
+            (Call::Syncfs, 344),
+            (Call::SyncFileRange, 314),
+            (Call::Getrlimit, 76),
+            (Call::Getrlimit, 191),
+            (Call::Setrlimit, 75),
+            (Call::Prlimit, 340),
+        ],
+    },
+];
+
+#[cfg(target_arch = "aarch64")]
+pub(super) const ABIS: [Abi; 2] = [
+    Abi { architecture: 0xc000_00b7, width: Width::Bits64, numbers: NATIVE },
+    Abi {
+        architecture: 0x4000_0028,
+        width: Width::Bits32,
+        numbers: &[
+            (Call::Fsync, 118),
+            (Call::Fdatasync, 148),
+            (Call::Sync, 36),
+            (Call::Syncfs, 373),
+            (Call::SyncFileRange2, 341),
+            (Call::Getrlimit, 191),
+            (Call::Setrlimit, 75),
+            (Call::Prlimit, 369),
+        ],
+    },
+];
+
+pub(super) fn identify(architecture: u32, number: u32) -> Option<(Call, Width)> {
+    let abi = ABIS.iter().find(|abi| abi.architecture == architecture)?;
+    let &(call, _) = abi.numbers.iter().find(|(_, known)| *known == number)?;
+    Some((call, abi.width))
+}

@@ -1,0 +1,9 @@
+//! Seccomp filters that cover 32-bit programs too, and the listener for the calls they trap.
+
+mod calls;
+mod filter;
+mod listener;
+
+pub use calls::{Call, Width};
+pub use filter::{Action, Filter, Rule};
+pub use listener::{Answer, Listener, Trapped};

@@ -1,0 +1,94 @@
+//! The user and group databases, through the C library so that LDAP and SSSD are consulted.
+
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::io;
+use std::mem::zeroed;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
+
+use libc::c_char;
+
+/// Room for one entry's strings; a group lists all its members.
+const ENTRY_BYTES: usize = 4 << 20;
+/// The kernel's `NGROUPS_MAX`.
+const MOST_GROUPS: usize = 65_536;
+
+/// An entry of the user database.
+#[derive(Clone, Debug)]
+pub struct Account {
+    /// The login name.
+    pub name: OsString,
+    /// The user id.
+    pub uid: u32,
+    /// The primary group.
+    pub gid: u32,
+    /// The home directory.
+    pub home: OsString,
+}
+
+impl Account {
+    /// Looks a user up by name.
+    pub fn by_name(name: &str) -> io::Result<Option<Self>> {
+        let name = CString::new(name)?;
+        // SAFETY: the name is a C string, and `look_up` supplies live places of the stated size.
+        Self::look_up(|entry, text, found| unsafe {
+            libc::getpwnam_r(name.as_ptr(), entry, text.as_mut_ptr(), text.len(), found)
+        })
+    }
+
+    /// Looks a user up by id.
+    pub fn by_id(uid: u32) -> io::Result<Option<Self>> {
+        // SAFETY: `look_up` supplies live places of the stated size.
+        Self::look_up(|entry, text, found| unsafe {
+            libc::getpwuid_r(uid, entry, text.as_mut_ptr(), text.len(), found)
+        })
+    }
+
+    fn look_up(
+        call: impl FnOnce(&mut libc::passwd, &mut [c_char], &mut *mut libc::passwd) -> i32,
+    ) -> io::Result<Option<Self>> {
+        // SAFETY: integers and raw pointers may be zero.
+        let (mut entry, mut found) = (unsafe { zeroed() }, null_mut());
+        let mut text = vec![0; ENTRY_BYTES];
+        check_look_up(call(&mut entry, &mut text, &mut found))?;
+        // SAFETY: the fields of a found entry point to C strings in `text`, which is still alive.
+        let owned = |field| OsStr::from_bytes(unsafe { CStr::from_ptr(field) }.to_bytes()).into();
+        Ok((!found.is_null()).then(|| Self {
+            name: owned(entry.pw_name),
+            uid: entry.pw_uid,
+            gid: entry.pw_gid,
+            home: owned(entry.pw_dir),
+        }))
+    }
+
+    /// The groups that a login would give this user, with `primary` among them.
+    pub fn groups(&self, primary: u32) -> io::Result<Vec<u32>> {
+        let name = CString::new(self.name.as_bytes())?;
+        let (mut groups, mut count) = (vec![0; MOST_GROUPS], MOST_GROUPS as i32);
+        // SAFETY: the name is a C string, and `count` is the length of the array.
+        unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &mut count) };
+        groups.truncate(count as usize);
+        Ok(groups)
+    }
+}
+
+/// Looks a group's id up by name.
+pub fn group_id(name: &str) -> io::Result<Option<u32>> {
+    let name = CString::new(name)?;
+    let (mut text, mut found) = (vec![0; ENTRY_BYTES], null_mut());
+    // SAFETY: the entry may be all zeroes, the name is a C string, and the length is the buffer's.
+    unsafe {
+        let mut entry: libc::group = zeroed();
+        let (buffer, length) = (text.as_mut_ptr(), text.len());
+        check_look_up(libc::getgrnam_r(name.as_ptr(), &mut entry, buffer, length, &mut found))?;
+        Ok((!found.is_null()).then_some(entry.gr_gid))
+    }
+}
+
+fn check_look_up(status: i32) -> io::Result<()> {
+    match status {
+        // A root with no /etc/passwd has no users, which is not a fault.
+        0 | libc::ENOENT => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(status)),
+    }
+}

@@ -1,0 +1,34 @@
+//! The subcommands.
+
+use clap::{Parser, Subcommand};
+
+/// Find what a Linux job pays for besides its work, and stop paying it
+#[derive(Parser)]
+#[command(name = "unladen", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job without the costs that a plan removes
+    #[command(after_help = "\
+Examples:
+  unladen run --fast -- rpm --root /srv/root -i *.rpm
+  unladen run --scratch build,size=8G --keep build/out -- make -C build
+  unladen run --plan unladen.toml --dry-run
+
+The exit status is the job's, or 125 if unladen failed, 126 if the command could not be executed \
+and 127 if it was not found.")]
+    Run(crate::run::Options),
+
+    /// Time a job with and without a plan
+    #[command(after_help = "\
+Examples:
+  unladen compare --fast -- ./install-packages
+  unladen compare --scratch build --prepare 'make clean' --json - -- make
+
+Runs without the plan change real files, also under a --scratch directory.")]
+    Compare(crate::compare::Options),
+}

@@ -1,0 +1,137 @@
+//! `unladen compare`.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Args;
+use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressStyle};
+use unladen_job::Plan;
+use unladen_weigh::{CompareError, Comparison, Side, Trial};
+
+use crate::json_output::JsonOutput;
+use crate::messages::{self, EMPHASIS};
+use crate::plan_options::PlanOptions;
+
+#[derive(Args)]
+pub struct Options {
+    /// How many times to run each side, up to 10,000
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = Trial::DEFAULT_RUNS,
+        value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000).try_map(NonZeroUsize::try_from),
+    )]
+    runs: NonZeroUsize,
+
+    /// A shell command to run, untimed, before every run
+    #[arg(long, value_name = "SHELL")]
+    prepare: Option<OsString>,
+
+    /// Write the result as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// Show the job's output, on standard error
+    #[arg(long)]
+    show_output: bool,
+
+    /// The job
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    plan: PlanOptions,
+}
+
+pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    let plan = options.plan.into_plan()?;
+    let preview = unladen_job::preview(&plan);
+    if let Some(obstacle) = preview.obstacles.into_iter().next() {
+        return Err(obstacle.into());
+    }
+    let output = options.json.as_deref().map(JsonOutput::reserve).transpose()?;
+    preview.notices.iter().for_each(messages::notice);
+    if plan == Plan::default() {
+        messages::notice("no plan option was given, so both sides are the same; try --fast");
+    }
+
+    let launcher = std::env::current_exe().context("cannot find unladen itself; mount /proc")?;
+    let mut trial = Trial::new(launcher, plan, options.command);
+    trial.runs = options.runs;
+    trial.prepare = options.prepare;
+    trial.show_output = options.show_output;
+    match run_with_progress(&trial) {
+        Ok(comparison) => {
+            messages::line(summary(&comparison));
+            output.map(|output| output.write(&comparison)).transpose()?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(error) => {
+            if let CompareError::Failed { last_output, .. } = &error {
+                last_output.lines().for_each(|line| messages::line(messages::inert(line)));
+            }
+            messages::error(&error);
+            Ok(error.exit_status().into())
+        }
+    }
+}
+
+fn run_with_progress(trial: &Trial) -> Result<Comparison, CompareError> {
+    let total = 2 * trial.runs.get() as u64;
+    let bar = if trial.show_output { ProgressBar::hidden() } else { ProgressBar::new(total) };
+    let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len} runs, {eta} left");
+    bar.set_style(style.expect("the template is valid"));
+    bar.enable_steady_tick(Duration::from_secs(1));
+    let mut done = 0;
+    let outcome = trial.run(|side| {
+        bar.set_position(done);
+        bar.set_message(label(side));
+        done += 1;
+    });
+    bar.finish_and_clear();
+    outcome
+}
+
+fn label(side: Side) -> &'static str {
+    match side {
+        Side::Baseline => "without the plan",
+        Side::Planned => "with the plan",
+    }
+}
+
+fn summary(comparison: &Comparison) -> String {
+    let (baseline, planned) = (comparison.baseline_seconds, comparison.planned_seconds);
+    let row = |side, median, times: &[f64]| {
+        let fastest = seconds(times.iter().copied().fold(f64::INFINITY, f64::min));
+        let slowest = seconds(times.iter().copied().fold(0.0, f64::max));
+        let (label, median, runs) = (label(side), seconds(median), times.len());
+        format!("{label:16}  {median:>9}  median of {runs}, from {fastest} to {slowest}")
+    };
+    let gap = seconds((baseline - planned).abs());
+    let verdict = match comparison.speedup {
+        _ if comparison.planned_runs_seconds.len() == 1 => {
+            "no measurable difference: one run cannot show one, so raise --runs".into()
+        }
+        _ if !comparison.significant => "no measurable difference".into(),
+        gain if gain > 1.0 => format!("{gain:.2}× faster with the plan, which saves {gap} a run"),
+        loss => format!("{:.2}× slower with the plan, which costs {gap} a run", 1.0 / loss),
+    };
+    format!(
+        "{}\n{}\n{EMPHASIS}{verdict}{EMPHASIS:#}",
+        row(Side::Baseline, baseline, &comparison.baseline_runs_seconds),
+        row(Side::Planned, planned, &comparison.planned_runs_seconds),
+    )
+}
+
+fn seconds(time: f64) -> String {
+    match time {
+        ..1.0 => format!("{:.1} ms", time * 1000.0),
+        ..100.0 => format!("{time:.2} s"),
+        _ => format!("{time:.0} s"),
+    }
+}

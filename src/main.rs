@@ -1,0 +1,34 @@
+//! The `unladen` command: argument parsing and rendering over the crates that do the work.
+
+mod cli;
+mod compare;
+mod json_output;
+mod messages;
+mod plan_options;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // Not clap's 2, which a job could have returned.
+            return if error.use_stderr() { unladen_job::Error::STATUS } else { 0 }.into();
+        }
+    };
+    let outcome = match cli.command {
+        Command::Run(options) => run::main(options),
+        Command::Compare(options) => compare::main(options),
+    };
+    outcome.unwrap_or_else(|error| {
+        messages::error(format_args!("{error:#}"));
+        let own = error.downcast_ref::<unladen_job::Error>();
+        own.map_or(unladen_job::Error::STATUS, unladen_job::Error::exit_status).into()
+    })
+}

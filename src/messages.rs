@@ -1,0 +1,36 @@
+//! Lines for the user. A closed stream is never a reason to fail.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+
+pub const EMPHASIS: Style = Style::new().bold();
+
+pub fn notice(text: impl Display) {
+    line(format_args!("{EMPHASIS}unladen:{EMPHASIS:#} {}", inert(text)));
+}
+
+pub fn error(text: impl Display) {
+    let red = AnsiColor::Red.on_default().bold();
+    line(format_args!("{red}unladen: error:{red:#} {}", inert(text)));
+}
+
+/// Writes to standard error, dropping styles where they are unwanted.
+pub fn line(text: impl Display) {
+    let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Escapes control characters, so that a file's name cannot forge a line or drive the terminal.
+pub fn inert(text: impl Display) -> String {
+    let mut escaped = String::new();
+    for character in text.to_string().chars() {
+        match character {
+            control if control.is_control() && control != '\t' => {
+                escaped.extend(control.escape_default())
+            }
+            plain => escaped.push(plain),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,81 @@
+//! The options that make up a plan.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use unladen_job::{Error, Flush, Nofile, Plan, Scratch};
+
+#[derive(Args)]
+#[command(next_help_heading = "Plan options")]
+pub struct PlanOptions {
+    /// The usual remedies: --nofile auto --short-sweeps --flush defer
+    #[arg(long)]
+    fast: bool,
+
+    /// Open-files limits; auto lowers them to 8192:524288 [env: UNLADEN_NOFILE, BB_LIMIT_NOFILE]
+    #[arg(long, value_name = "SOFT[:HARD]|auto|keep")]
+    nofile: Option<Nofile>,
+
+    /// Tell known sweepers, and those named, a small open-files limit; the real one stays
+    #[arg(long, value_name = "PROGRAM,...", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    short_sweeps: Option<Vec<String>>,
+
+    /// Close leaked descriptors, sparing jobservers, LISTEN_FDS and /dev/fd/N arguments
+    #[arg(long)]
+    close_fds: bool,
+
+    /// Spare this descriptor from --close-fds
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    keep_fd: Vec<u32>,
+
+    /// Skip flushes with exact errors (defer) or in the kernel (drop), and flush once at the end
+    #[arg(long, value_name = "keep|defer|drop")]
+    flush: Option<Flush>,
+
+    /// With --flush defer, flushes under PATH stay real
+    #[arg(long, value_name = "PATH")]
+    keep_flush: Vec<PathBuf>,
+
+    /// Show the job DIR's contents, and throw away what it writes there
+    #[arg(
+        long,
+        value_name = "DIR[,store=memory|disk][,size=SIZE][,dir=PATH]",
+        value_parser = OsStringValueParser::new().try_map(|word| Scratch::parse(&word)),
+    )]
+    scratch: Vec<Scratch>,
+
+    /// Copy PATH out of its scratch directory afterwards, atomically and durably
+    #[arg(long, value_name = "PATH")]
+    keep: Vec<PathBuf>,
+
+    /// If the job fails, hold the scratch at a printed path until you release it
+    #[arg(long)]
+    keep_on_failure: bool,
+
+    /// Set up as root, then run the job as this user
+    #[arg(long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+
+    /// Read these options from a TOML file; flags win
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+}
+
+impl PlanOptions {
+    pub fn into_plan(self) -> Result<Plan, Error> {
+        let mut plan = Plan::default();
+        plan.fast = self.fast;
+        plan.nofile = self.nofile;
+        plan.short_sweeps = self.short_sweeps;
+        plan.close_fds = self.close_fds;
+        plan.keep_fd = self.keep_fd;
+        plan.flush = self.flush;
+        plan.keep_flush = self.keep_flush;
+        plan.scratch = self.scratch;
+        plan.keep = self.keep;
+        plan.keep_on_failure = self.keep_on_failure;
+        plan.user = self.user;
+        plan.complete(self.plan.as_deref())
+    }
+}

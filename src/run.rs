@@ -1,0 +1,71 @@
+//! `unladen run`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use unladen_job::{Error, Launch, Plan};
+
+use crate::json_output::JsonOutput;
+use crate::messages;
+use crate::plan_options::PlanOptions;
+
+#[derive(Args)]
+pub struct Options {
+    /// Say what would be done and what this host does not allow, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Write flushes skipped and kept, sweeps shortened and scratch used, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// Leave out the notices that come before the job
+    #[arg(long, short)]
+    quiet: bool,
+
+    /// The job
+    #[arg(required_unless_present = "dry_run", trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    plan: PlanOptions,
+}
+
+pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    let plan = options.plan.into_plan()?;
+    if options.dry_run {
+        return Ok(dry_run(&plan));
+    }
+    let launch = Launch::prepare(&plan)?;
+    let output = options.report.as_deref().map(JsonOutput::reserve).transpose()?;
+    if !options.quiet {
+        launch.notices().iter().for_each(messages::notice);
+    }
+    let report = match output {
+        Some(_) => launch.supervise(&options.command),
+        None => launch.run(&options.command),
+    }?;
+    report.notices().iter().for_each(messages::notice);
+    report.errors().iter().for_each(messages::error);
+    if let Some(output) = output {
+        output.write(&report)?;
+    }
+    report.exit()
+}
+
+fn dry_run(plan: &Plan) -> ExitCode {
+    let preview = unladen_job::preview(plan);
+    let mut text = String::from("unladen would:\n");
+    for step in &preview.steps {
+        text += &format!("  {}\n", messages::inert(step));
+    }
+    for notice in &preview.notices {
+        text += &format!("note: {}\n", messages::inert(notice));
+    }
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    preview.obstacles.iter().for_each(messages::error);
+    preview.obstacles.first().map_or(0, Error::exit_status).into()
+}
