@@ -10,7 +10,9 @@ pub struct Cli {
     pub command: Command,
 }
 
+// Only the chosen subcommand's options are built, since `run` is on every job's path.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a job without the costs that a plan removes
     #[command(after_help = "\

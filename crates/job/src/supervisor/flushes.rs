@@ -39,7 +39,7 @@ impl Flushes {
     pub fn answer(
         &mut self,
         trapped: &Trapped,
-        inspector: &Inspector,
+        inspector: &mut Inspector,
         ledger: &Ledger,
     ) -> io::Result<Answer> {
         if !ledger.is_open() {
@@ -59,7 +59,7 @@ impl Flushes {
         Ok(if skip && recorded { Answer::Return(0) } else { Answer::Proceed })
     }
 
-    fn judge(&mut self, trapped: &Trapped, inspector: &Inspector) -> io::Result<Verdict> {
+    fn judge(&mut self, trapped: &Trapped, inspector: &mut Inspector) -> io::Result<Verdict> {
         match trapped.call {
             // These cover the durable paths along with everything else.
             Call::Sync | Call::Syncfs if !self.durable_paths.is_empty() => {

@@ -17,6 +17,8 @@ pub(super) struct Inspector {
     procfs: Procfs,
     /// Set if we are root, and so can borrow other ids and come back.
     root_group: Option<Gid>,
+    /// The last caller's `/proc/PID/fd`. Flushes come in runs, and finding it is much of their cost.
+    last_descriptors: Option<(Pid, File)>,
 }
 
 impl Inspector {
@@ -25,6 +27,7 @@ impl Inspector {
             listener,
             procfs: Procfs::open()?,
             root_group: geteuid().is_root().then(getegid),
+            last_descriptors: None,
         })
     }
 
@@ -59,14 +62,24 @@ impl Inspector {
     }
 
     /// The file behind a descriptor, or `None` if a flush of that descriptor gives `EBADF`.
-    pub fn open_file(&self, thread: Pid, descriptor: u32) -> io::Result<Option<Statx>> {
-        let link = format!("{thread}/fd/{descriptor}");
-        let found = self.with_access(thread, || {
+    pub fn open_file(&mut self, thread: Pid, descriptor: u32) -> io::Result<Option<Statx>> {
+        let link = descriptor.to_string();
+        let look = |directory: &File| {
             // The link's mode shows the access that the file was opened for: none with O_PATH.
-            let mode = statat(&self.procfs, &link, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
+            let mode = statat(directory, &link, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
             let usable = Mode::from_raw_mode(mode).intersects(Mode::RUSR | Mode::WUSR);
-            usable.then(|| identify(&self.procfs, link.as_ref())).transpose()
-        });
+            usable.then(|| identify(directory, link.as_ref())).transpose()
+        };
+        // This fails if the thread has ended, even if another now has its id.
+        if let Some((last, directory)) = &self.last_descriptors
+            && *last == thread
+            && let Ok(found) = look(directory)
+        {
+            return Ok(found);
+        }
+        let directory = self.procfs.file(&format!("{thread}/fd"), OFlags::PATH)?;
+        let found = self.with_access(thread, || look(&directory));
+        self.last_descriptors = Some((thread, directory));
         match found {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             found => found,

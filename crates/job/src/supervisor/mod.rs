@@ -98,7 +98,7 @@ impl Supervisor {
                 Call::Getrlimit | Call::Setrlimit | Call::Prlimit => {
                     self.sweeps.answer(&trapped, &self.inspector, &self.ledger)
                 }
-                _ => self.flushes.answer(&trapped, &self.inspector, &self.ledger),
+                _ => self.flushes.answer(&trapped, &mut self.inspector, &self.ledger),
             };
             self.inspector.listener().answer(&trapped, answer.unwrap_or(Answer::Proceed));
         }

@@ -1,0 +1,38 @@
+#!/usr/bin/env python3
+"""Measures unladen beside its peers and prints the tables of docs/benchmarks.md.
+
+Run it as root on an idle machine, after scripts/install-tools.
+"""
+
+import argparse
+import contextlib
+import os
+import socket
+import subprocess
+import tempfile
+
+import jobs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", nargs="*", help=f"any of {', '.join(jobs.JOBS)} (default: all)")
+    parser.add_argument("--in-guest", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.in_guest:
+        if socket.gethostname() != "(none)":
+            parser.error("--in-guest changes a kernel setting, so it is only for tools/in-guest")
+        jobs.limits_in_guest()
+        return
+    if unknown := set(options.job) - set(jobs.JOBS):
+        parser.error(f"no job is called {unknown.pop()}; see --help")
+    if os.geteuid() != 0:
+        parser.error("the package jobs need root")
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=jobs.PROJECT, check=True)
+    for name in options.job or jobs.JOBS:
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as work, contextlib.chdir(work):
+            jobs.JOBS[name]()
+
+
+if __name__ == "__main__":
+    main()
