@@ -125,7 +125,10 @@ def compile_bound() -> None:
 
 def startup() -> None:
     peer = "`prlimit --nofile=1024 true`"
-    commands = {peer: ["prlimit", "--nofile=1024", "true"], "`unladen run -- true`": under("", ["true"])}
+    commands = {
+        peer: ["prlimit", "--nofile=1024", "true"],
+        "`unladen run -- true`": under("", ["true"]),
+    }
     for locale in ("C", "C.UTF-8"):
         # prlimit loads its locale, and unladen has none.
         os.environ["LC_ALL"] = locale

@@ -37,7 +37,7 @@ def time_once(command: Sequence[str]) -> float:
     """Raises TimeoutError, having killed the command, if an alarm goes off."""
     silence = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
     started = time.perf_counter()
-    pid = os.posix_spawnp(command[0], command, os.environ, file_actions=silence, setpgroup=0)
+    pid = os.posix_spawnp(command[0], list(command), os.environ, file_actions=silence, setpgroup=0)
     try:
         _, status = os.waitpid(pid, 0)
     except BaseException:

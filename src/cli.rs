@@ -1,5 +1,7 @@
 //! The subcommands.
 
+use std::ffi::OsString;
+
 use clap::{Parser, Subcommand};
 
 /// Find what a Linux job pays for besides its work, and stop paying it
@@ -33,4 +35,17 @@ Examples:
 
 Runs without the plan change real files, also under a --scratch directory.")]
     Compare(crate::compare::Options),
+}
+
+/// Refuses `run --keep a b -- make`, where `b` would be taken for the job.
+pub fn check_separator(command: &[OsString]) -> anyhow::Result<()> {
+    let before_command = std::env::args_os().rev().nth(command.len());
+    if command.iter().any(|word| word == "--") && before_command.is_none_or(|word| word != "--") {
+        anyhow::bail!(
+            "{:?} belongs to no option; repeat an option for each value, write \
+             --short-sweeps=NAME with its =, and put -- before the job",
+            command[0]
+        );
+    }
+    Ok(())
 }

@@ -49,6 +49,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    crate::cli::check_separator(&options.command)?;
     let plan = options.plan.into_plan()?;
     let preview = unladen_job::preview(&plan);
     if let Some(obstacle) = preview.obstacles.into_iter().next() {

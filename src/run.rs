@@ -35,6 +35,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    crate::cli::check_separator(&options.command)?;
     let plan = options.plan.into_plan()?;
     if options.dry_run {
         return Ok(dry_run(&plan));

@@ -127,3 +127,9 @@ pub fn own_group() -> Option<Pid> {
     // SAFETY: no pointers are passed.
     Pid::from_raw(unsafe { libc::getpgrp() })
 }
+
+/// This process's session, or `None` if that is outside its PID namespace.
+pub fn own_session() -> Option<Pid> {
+    // SAFETY: no pointers are passed.
+    Pid::from_raw(unsafe { libc::getsid(0) })
+}

@@ -138,6 +138,13 @@ pub fn take_pending(signal: i32) -> bool {
     unsafe { libc::sigtimedwait(&set_of(Some(signal)), null_mut(), &now) == signal }
 }
 
+/// Whether a blocked signal is waiting. It stays so.
+pub fn is_pending(signal: i32) -> bool {
+    let mut pending = set_of(Some(signal));
+    // SAFETY: the pointers are to a live set.
+    unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
+}
+
 /// Sends any signal, real-time ones included, to one process.
 pub fn send(process: Pid, signal: i32) -> io::Result<()> {
     // SAFETY: no pointers are passed.

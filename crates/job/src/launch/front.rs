@@ -9,8 +9,9 @@ use unladen_sys::process::{self, Namespace};
 use unladen_sys::signal::{self, Origin, Queue, Received};
 
 use super::channel::{Channel, fork_with_channel, wait_for_input};
-use super::keeper::{self, Ending, Event, Order};
+use super::keeper::{self, ATTEMPT, Ending, Event, Order, Surroundings};
 use super::start::Job;
+use super::terminal::{self, Terminal};
 use super::witness::Witness;
 use crate::error::{Context, Error, Result};
 use crate::scratch::Scratches;
@@ -20,11 +21,11 @@ struct Front {
     signals: Queue,
     witness: Witness,
     leads_group: bool,
+    terminal: Option<Terminal>,
 }
 
 /// Starts the job and returns when its main process has ended. Signals stay blocked.
-pub(super) fn attend(job: &Job<'_>, mut scratches: Option<&mut Scratches>) -> Result<Ending> {
-    const ATTEMPT: &str = "cannot start the job";
+pub(super) fn attend(job: &Job<'_>, scratches: Option<&mut Scratches>) -> Result<Ending> {
     let inherited_signals = signal::block_all();
     let witness = Witness::start().context(ATTEMPT)?;
     let signals = Queue::open().context(ATTEMPT)?;
@@ -32,57 +33,43 @@ pub(super) fn attend(job: &Job<'_>, mut scratches: Option<&mut Scratches>) -> Re
         process::unshare(Namespace::Pid)
             .advise("cannot make a PID namespace for --scratch", "allow one, or leave it out")?;
     }
-    let view = scratches.as_deref().map(Scratches::view);
+    let surroundings = Surroundings {
+        view: scratches.as_deref().map(Scratches::view),
+        signals: inherited_signals,
+        under_job_control: terminal::is_under_job_control(),
+    };
     let (keeper_pid, keeper) =
-        fork_with_channel(|front| keeper::keep(job, view, inherited_signals, &front))
-            .context(ATTEMPT)?;
+        fork_with_channel(|front| keeper::keep(job, surroundings, &front)).context(ATTEMPT)?;
 
     let leads_group = process::own_group() == Some(getpid());
-    let front = Front { keeper, signals, witness, leads_group };
-    let ending = front.follow(|| scratches.as_mut().map(|scratches| scratches.sample()));
+    let mut front = Front { keeper, signals, witness, leads_group, terminal: None };
+    let ending = match front.keeper.receive() {
+        Some(Event::Ready) => {
+            front.terminal = Terminal::open(keeper_pid);
+            front.start();
+            front.follow(scratches)
+        }
+        Some(Event::Ended(ending)) => ending,
+        _ => Err(keeper_lost()),
+    };
+    let terminal = front.terminal.take();
     drop(front);
     if !ending.as_ref().is_ok_and(|ending| ending.keeper_stays) {
         // With a scratch this also waits for the end of every process in the job.
         let _ = waitpid(Some(keeper_pid), WaitOptions::empty());
     }
+    if let Some(terminal) = terminal {
+        terminal.reclaim();
+    }
     ending
 }
 
-impl Front {
-    /// `sample` is called now and then, and says how soon it wants to be called again.
-    fn follow(&self, mut sample: impl FnMut() -> Option<Duration>) -> Result<Ending> {
-        let mut started = false;
-        loop {
-            if started {
-                wait_for_input(&[self.keeper.as_fd(), self.signals.as_fd()], sample());
-                while let Some(received) = self.signals.take() {
-                    self.pass_on(received, true);
-                }
-                if !self.keeper.is_ready(Duration::ZERO) {
-                    continue;
-                }
-            }
-            match self.keeper.receive() {
-                Some(Event::Ready) => {
-                    self.start();
-                    started = true;
-                }
-                Some(Event::Stopped(number)) => {
-                    let _ = signal::stop_until_readable(number, self.keeper.as_fd());
-                }
-                Some(Event::Wake) => {}
-                Some(Event::SignalledParent(number)) => {
-                    let _ = getppid().map(|parent| signal::send(parent, number));
-                }
-                Some(Event::Ended(ending)) => return ending,
-                None => {
-                    return Err(Error::new("the job's supervisor was killed, and the job with it")
-                        .way_out("see the kernel's log for the out-of-memory killer"));
-                }
-            }
-        }
-    }
+fn keeper_lost() -> Error {
+    Error::new("the job's supervisor was killed, and the job with it")
+        .way_out("see the kernel's log for the out-of-memory killer")
+}
 
+impl Front {
     /// Lets go of what is the job's alone, so that its peers see it when the job closes something.
     fn start(&self) {
         let _ = descriptors::close_inherited();
@@ -92,6 +79,36 @@ impl Front {
             self.pass_on(received, false);
         }
         self.keeper.send(&Order::Start);
+    }
+
+    fn follow(&self, mut scratches: Option<&mut Scratches>) -> Result<Ending> {
+        let hand_terminal_on = || self.terminal.as_ref().is_some_and(Terminal::follow_job);
+        loop {
+            hand_terminal_on();
+            let next_looks = [
+                self.terminal.as_ref().and_then(Terminal::next_look),
+                scratches.as_mut().map(|scratches| scratches.sample()),
+            ];
+            let patience = next_looks.into_iter().flatten().min();
+            wait_for_input(&[self.keeper.as_fd(), self.signals.as_fd()], patience);
+            while let Some(received) = self.signals.take() {
+                self.pass_on(received, true);
+            }
+            if !self.keeper.is_ready(Duration::ZERO) {
+                continue;
+            }
+            match self.keeper.receive().ok_or_else(keeper_lost)? {
+                Event::Stopped(libc::SIGTTIN | libc::SIGTTOU) if hand_terminal_on() => {}
+                Event::Stopped(number) => {
+                    let _ = signal::stop_until_readable(number, self.keeper.as_fd());
+                }
+                Event::Ready | Event::Wake => {}
+                Event::SignalledParent(number) => {
+                    let _ = getppid().map(|parent| signal::send(parent, number));
+                }
+                Event::Ended(ending) => return ending,
+            }
+        }
     }
 
     /// Before the job has `started` it may have missed a signal to the group. It has them all
@@ -104,6 +121,9 @@ impl Front {
         }
         if is_for_the_job(received, getpid()) {
             let to_group = self.witness.saw(number) || is_from_terminal(received);
+            if is_overtaken(number) {
+                return;
+            }
             if !to_group || !started {
                 self.keeper.send(&Order::Signal(number));
             } else if self.leads_group {
@@ -119,6 +139,15 @@ fn is_for_the_job(received: Received, front: Pid) -> bool {
         Origin::Process(sender) => sender != Some(front),
         Origin::Kernel => true,
         Origin::Event => false,
+    }
+}
+
+/// A stop signal cancels a pending SIGCONT, the witness's copy too, and the other way round.
+fn is_overtaken(number: i32) -> bool {
+    const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+    match number {
+        libc::SIGCONT => STOPS.into_iter().any(signal::is_pending),
+        _ => STOPS.contains(&number) && signal::is_pending(libc::SIGCONT),
     }
 }
 

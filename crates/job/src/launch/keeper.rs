@@ -1,7 +1,7 @@
 //! The job's parent.
 //!
 //! It is an ancestor of the whole job, which Yama demands of a process that looks into another. It
-//! leaves the caller's session, so that neither Ctrl-Z nor a kill of the process group takes the
+//! leaves the caller's process group, so that neither Ctrl-Z nor a kill of that group takes the
 //! supervisor away from the job's daemons. With a scratch it is PID 1 of the job's namespace.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, set_child_subreaper, set_parent_process_death_signal, setsid,
-    wait,
+    Pid, Signal, WaitOptions, getpid, set_child_subreaper, set_parent_process_death_signal,
+    setpgid, setsid, wait,
 };
 use serde::{Deserialize, Serialize};
 use unladen_sys::signal::{self, Inherited, Origin, Queue};
@@ -23,6 +23,8 @@ use crate::error::{Context, Result};
 use crate::report::{Exit, Survivor};
 use crate::scratch::View;
 use crate::supervisor::{self, Ledger, Tally};
+
+pub(super) const ATTEMPT: &str = "cannot start the job";
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
@@ -63,14 +65,16 @@ struct Keeper<'a> {
     is_init: bool,
 }
 
-pub(super) fn keep(
-    job: &Job<'_>,
-    view: Option<View>,
-    signals: Inherited,
-    front: &Channel<Event, Order>,
-) {
-    let is_init = view.is_some();
-    let (pid, child, listener) = match fork_job(job, view, signals) {
+/// What the front finds out for the keeper, which may be in other namespaces.
+pub(super) struct Surroundings {
+    pub view: Option<View>,
+    pub signals: Inherited,
+    pub under_job_control: bool,
+}
+
+pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Event, Order>) {
+    let is_init = surroundings.view.is_some();
+    let (pid, child, listener) = match fork_job(job, surroundings) {
         Ok(forked) => forked,
         Err(error) => return front.send(&Event::Ended(Err(error))),
     };
@@ -92,8 +96,8 @@ pub(super) fn keep(
 type Forked = (Pid, Channel<(), Result<()>>, Option<OwnedFd>);
 
 /// Forks the job's main process, which installs its filter and waits for the word to start.
-fn fork_job(job: &Job<'_>, view: Option<View>, signals: Inherited) -> Result<Forked> {
-    const ATTEMPT: &str = "cannot start the job";
+fn fork_job(job: &Job<'_>, surroundings: Surroundings) -> Result<Forked> {
+    let Surroundings { view, signals, under_job_control } = surroundings;
     if let Some(view) = view {
         set_parent_process_death_signal(Some(Signal::KILL)).context(ATTEMPT)?;
         view.enter()?;
@@ -101,16 +105,20 @@ fn fork_job(job: &Job<'_>, view: Option<View>, signals: Inherited) -> Result<For
     set_child_subreaper(Some(getpid())).context(ATTEMPT)?;
     let (pid, child) = fork_with_channel(|keeper| keeper.send(&become_job(job, signals, &keeper)))
         .context(ATTEMPT)?;
-    setsid().context(ATTEMPT)?;
+    leave_group(under_job_control).context(ATTEMPT)?;
     let (installed, listener) = child.receive_with().ok_or("it was killed").context(ATTEMPT)?;
     installed.map(|()| (pid, child, listener))
 }
 
+/// The kernel withholds job control from a group unless a member's parent is in its session.
+/// As the job's parent we must neither take that from the job nor give it.
+fn leave_group(under_job_control: bool) -> Result<(), Errno> {
+    if under_job_control { setpgid(None, None) } else { setsid().map(drop) }
+}
+
 fn become_job(job: &Job<'_>, signals: Inherited, keeper: &Channel<Result<()>, ()>) -> Result<()> {
     let listener = job.install_filter()?;
-    keeper
-        .send_with(&Ok(()), listener.as_ref().map(AsFd::as_fd))
-        .context("cannot start the job")?;
+    keeper.send_with(&Ok(()), listener.as_ref().map(AsFd::as_fd)).context(ATTEMPT)?;
     drop(listener);
     if keeper.receive().is_none() {
         return Ok(());

@@ -5,7 +5,7 @@
 //! ```text
 //! front        the process that the caller started; stands in for the job, then finishes up
 //! ├ witness    shows the front which signals were sent to the whole process group
-//! └ keeper     in its own session; answers trapped calls, and stays for the job's daemons
+//! └ keeper     outside that group; answers trapped calls, and stays for the job's daemons
 //!   └ job      in the caller's process group, on the caller's terminal and streams
 //! ```
 
@@ -77,12 +77,8 @@ impl Launch {
 pub(crate) fn supervise(setup: &Setup, command: Option<&[OsString]>) -> Result<Report> {
     let started = Instant::now();
     let final_flush = setup.flushes_at_end().then(FinalFlush::before_job);
-    let terminal = terminal::Foreground::note().filter(|_| !setup.scratch.is_empty());
     let mut scratches = Scratches::mount(setup)?;
     let ending = front::attend(&Job::new(setup, command), scratches.as_mut())?;
-    if let Some(terminal) = terminal {
-        terminal.reclaim();
-    }
 
     let mut report = Report::new(ending.exit);
     if command.is_none() {

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{
     self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid,
     XattrFlags,
@@ -34,6 +35,9 @@ pub(super) struct Copier {
     pub flushes_each: bool,
     /// How many files could not be given their owner or an extended attribute.
     pub inexact: u64,
+    /// The source's mount point and upper directory, if it is an overlay with no index. That gives
+    /// a copied-up file and a later link to it different inode numbers.
+    pub unindexed_upper: Option<(PathBuf, Rc<OwnedFd>)>,
     /// For each source inode with several names, where the first one was copied to.
     linked: HashMap<(u64, u64), (Rc<OwnedFd>, PathBuf)>,
 }
@@ -120,6 +124,11 @@ impl Copier {
 
     /// Links `to` to an earlier copy of the same inode, and says whether there was one.
     fn link(&mut self, status: &Stat, to: Entry<'_>, progress: &Progress) -> io::Result<bool> {
+        let in_upper = self.unindexed_upper.as_ref().and_then(|(point, upper)| {
+            fs::statat(upper, progress.shown.strip_prefix(point).ok()?, AtFlags::SYMLINK_NOFOLLOW)
+                .ok()
+        });
+        let status = in_upper.as_ref().unwrap_or(status);
         let inode = (status.st_dev, status.st_ino);
         if let Some((base, first)) = self.linked.get(&inode) {
             match fs::linkat(base, first, to.directory, to.name, AtFlags::empty()) {
@@ -187,17 +196,18 @@ fn give_owner(
 
 /// Says whether the destination took them all.
 fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<bool> {
-    if matches!(fs::flistxattr(from, &mut [0u8; 0]), Ok(0) | Err(Errno::NOTSUP)) {
-        return Ok(true);
+    let mut names = Vec::with_capacity(XATTR_BYTES);
+    match fs::flistxattr(from, spare_capacity(&mut names)) {
+        Ok(_) | Err(Errno::NOTSUP) => {}
+        Err(error) => return Err(error.into()),
     }
-    let (mut names, mut value) = (vec![0; XATTR_BYTES], vec![0; XATTR_BYTES]);
-    let length = fs::flistxattr(from, &mut names)?;
     let mut complete = true;
     // A file's SELinux label belongs to its place, and a scratch has labels of its own.
     let is_carried = |name: &&[u8]| !name.is_empty() && *name != b"security.selinux";
-    for name in names[..length].split(|&byte| byte == 0).filter(is_carried).map(OsStr::from_bytes) {
-        let length = fs::fgetxattr(from, name, &mut value)?;
-        match fs::fsetxattr(to, name, &value[..length], XattrFlags::empty()) {
+    for name in names.split(|&byte| byte == 0).filter(is_carried).map(OsStr::from_bytes) {
+        let mut value = Vec::with_capacity(XATTR_BYTES);
+        fs::fgetxattr(from, name, spare_capacity(&mut value))?;
+        match fs::fsetxattr(to, name, &value, XattrFlags::empty()) {
             Err(Errno::NOTSUP | Errno::PERM | Errno::ACCESS | Errno::INVAL) => complete = false,
             outcome => outcome?,
         }

@@ -97,6 +97,7 @@ fn stage<'a>(path: &'a Path, layer: &'a Layer, copier: &mut Copier) -> Result<Op
         sources => sources.context("cannot reach it on the scratch")?,
     };
     copier.flushes_each = !layer.region.is_on_disk;
+    copier.unindexed_upper = layer.unindexed_upper();
     let mut parent = layer.region.real.clone();
     for (name, source) in parents.iter().zip(&sources[1..]) {
         let opened = open_or_recreate(&parent, name, source, copier);

@@ -116,11 +116,19 @@ impl Layer {
         Ok(Self { region, view, overlay })
     }
 
+    /// See [`Copier::unindexed_upper`].
+    pub fn unindexed_upper(&self) -> Option<(PathBuf, Rc<OwnedFd>)> {
+        let overlay = self.overlay.as_ref().filter(|overlay| overlay.index().is_err())?;
+        Some((self.region.path.clone(), overlay.upper.clone()))
+    }
+
     /// Whether it is certain that the job changed nothing at or beneath `relative`.
     pub fn is_untouched(&self, relative: &Path) -> bool {
         let Some(overlay) = &self.overlay else { return false };
         // A file with several names can be changed through any of them, and is then indexed.
-        if tree::open_directory(&overlay.work, "index").and_then(tree::is_empty).is_ok_and(|e| !e) {
+        // Names with a `#` are the overlay's temporary files.
+        let indexed = overlay.index().and_then(tree::entries).unwrap_or_default();
+        if indexed.iter().any(|name| !name.as_encoded_bytes().starts_with(b"#")) {
             return false;
         }
         let mut directory = overlay.upper.clone();
@@ -130,7 +138,7 @@ impl Layer {
                 Err(error) => return error.kind() == io::ErrorKind::NotFound,
             };
             // A renamed directory shows other real files than those at its own path.
-            if rustix::fs::fgetxattr(&directory, "trusted.overlay.redirect", &mut [0u8; 0]).is_ok()
+            if rustix::fs::fgetxattr(&directory, "trusted.overlay.redirect", &mut [0; 4096]).is_ok()
             {
                 return false;
             }
@@ -196,6 +204,10 @@ impl Overlay {
             upper: Rc::new(upper),
             work: tree::make_directory(home, format!("{name}-work"))?,
         })
+    }
+
+    fn index(&self) -> io::Result<OwnedFd> {
+        tree::open_directory(&self.work, "index")
     }
 
     fn mount(&self, region: &Region, lower: &OwnedFd, features: &str) -> io::Result<()> {

@@ -128,7 +128,7 @@ impl Store {
             size_bytes,
             used_bytes: self.usage.used,
             peak_bytes: self.usage.peak,
-            full: self.usage.was_full,
+            full: self.usage.was_full(exit),
         };
         let notice = super::usage::notice(&used, scratch.size.is_some(), exit);
         (used, notice)

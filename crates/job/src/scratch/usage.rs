@@ -10,12 +10,16 @@ use crate::report::{Exit, ScratchUse};
 /// Faster than a job can fill a store.
 const BYTES_PER_MILLISECOND: u64 = 8 << 20;
 
+/// Space is reserved a folio at a time, so a write can be refused with this much left.
+const LARGEST_FOLIO: u64 = 2 << 20;
+
 #[derive(Default)]
 pub(super) struct Usage {
     pub used: u64,
     pub peak: u64,
-    pub was_full: bool,
     free: u64,
+    was_full: bool,
+    was_nearly_full: bool,
 }
 
 impl Usage {
@@ -23,9 +27,12 @@ impl Usage {
         self.used = (space.f_blocks - space.f_bfree) * space.f_frsize;
         self.free = space.f_bavail * space.f_frsize;
         self.peak = self.peak.max(self.used);
-        // A write can be refused while a few blocks are left.
-        let slack = ((self.used + self.free) / 100).min(1 << 20);
-        self.was_full |= self.free <= slack || (space.f_files > 0 && space.f_favail == 0);
+        self.was_full |= self.free == 0 || (space.f_files > 0 && space.f_favail == 0);
+        self.was_nearly_full |= self.free <= LARGEST_FOLIO.min((self.used + self.free) / 4);
+    }
+
+    pub fn was_full(&self, exit: Exit) -> bool {
+        self.was_full || (self.was_nearly_full && !exit.is_success())
     }
 
     /// Sooner as the store fills, since a job may delete its file as soon as a write fails.

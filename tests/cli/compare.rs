@@ -1,0 +1,66 @@
+//! `unladen compare`.
+
+use crate::harness::Need::{Root, Tool};
+use crate::harness::cases;
+
+cases! {
+    fn the_sides_interleave_and_only_one_has_the_plan(sh: &Shell) {
+        sh.prints(
+            "UNLADEN_NOFILE=100 prlimit -n900 unladen compare --runs 3 --prepare 'echo p >>log' --json - \
+                -- sh -c 'echo noise; ulimit -n >>log' >result; cat log",
+            "p 900 p 100 p 100 p 900 p 900 p 100",
+        )
+        .says("median of 3, from");
+        let result = sh.json("result");
+        let [baseline, planned, speedup] =
+            ["baseline_seconds", "planned_seconds", "speedup"].map(|key| result[key].as_f64().unwrap());
+        assert!((speedup - baseline / planned).abs() < 1e-9 && result["schema"] == 1, "{result}");
+        assert_eq!(result["planned_runs_seconds"].as_array().unwrap().len(), 3);
+    }
+
+    fn one_run_shows_no_difference(sh: &Shell) {
+        sh.prints("unladen compare --runs 1 --nofile 99 --json result -- true", "").says("no measurable difference");
+        assert_eq!(sh.json("result")["significant"], false);
+    }
+
+    fn a_failure_on_either_side_stops_it(sh: &Shell) {
+        let job = |limit| format!("sh -c 'echo >>runs; [ $(ulimit -n) != {limit} ] || {{ echo why; exit 4; }}'");
+        for (limit, side, runs) in [(900, "job without the plan", 1), (99, "job with the plan", 2)] {
+            let script = format!(
+                "rm -f runs; status prlimit -n900 unladen compare --nofile 99 --json result -- {}; wc -l <runs; ls",
+                job(limit)
+            );
+            sh.prints(&script, &format!("4 {runs} runs")).says("why").says(side);
+        }
+        sh.prints("status unladen compare --prepare 'exit 6' -- true", "6").says("--prepare failed");
+        sh.prints("status unladen compare -- ./absent", "127");
+    }
+
+    fn a_plan_that_cannot_be_had_stops_it_before_any_run(sh: &Shell) {
+        sh.prints("status unladen compare --scratch absent -- touch ran; ls", "125");
+        sh.prints("status unladen compare --runs 0 -- touch ran; ls", "125");
+    }
+
+    #[needs(Root)]
+    fn both_sides_run_as_the_user(sh: &Shell) {
+        sh.prints("unladen compare --runs 1 --user 65534 --fast -- sh -c 'id -u >>log'; cat log", "65534 65534");
+    }
+
+    #[needs(Tool("script"))]
+    fn a_terminal_gets_a_progress_bar(sh: &Shell) {
+        sh.prints("TERM=xterm script -qec 'stty cols 80; unladen compare --runs 1 -- sleep 0.2' /dev/null >&2", "")
+            .says("/2 runs");
+    }
+
+    #[needs(Tool("git"))]
+    fn the_example_job_is_compared_without_root_and_without_dpkg(sh: &Shell) {
+        sh.prints(
+            "cp $PROJECT/examples/install-packages job; HOME=/ ordinary unladen compare --fast --runs 1 -- ./job
+            for tool in cat git mkdir mktemp rm seq split; do ln -s $(command -v $tool) ../bin; done
+            HOME=/ ordinary env PATH=${PWD%/*}/bin unladen run --fast --report report -- ./job",
+            "",
+        )
+        .says("with the plan");
+        assert!(sh.json("report")["flushes"]["skipped"].as_u64().unwrap() > 0);
+    }
+}

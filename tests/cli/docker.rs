@@ -1,0 +1,58 @@
+//! unladen as the entrypoint of a container with Docker's default settings.
+
+use crate::harness::Need::{Docker, Tool};
+use crate::harness::cases;
+
+/// Makes an image of unladen, its libraries and busybox, and defines `entrypoint`.
+const IMAGE: &str = r#"
+    mkdir -p root/{bin,etc}; mkdir -m 1777 root/tmp; cp ../bin/unladen $(command -v busybox) root/bin
+    for applet in sh sleep sync id test; do ln -s busybox root/bin/$applet; done
+    (ldd root/bin/{unladen,busybox} || :) | grep -oP '\s\K/\S+' | xargs cp --parents -t root
+    echo 'builder:x:1234:1234::/tmp:/bin/sh' >root/etc/passwd
+    image=$(tar -C root -c . | docker import -c 'ENTRYPOINT ["/bin/unladen", "run"]' -)
+    trap 'docker rmi -f $image >/dev/null' EXIT
+    entrypoint() { docker run --rm --network none $image "$@"; }
+"#;
+
+cases! {
+    #[needs(Docker, Tool("busybox"))]
+    fn remedies_work_for_root_and_for_another_user(sh: &Shell) {
+        let job = r#"--fast --nofile 3000:4096 --short-sweeps=sh --report - -- sh -c '
+            echo >/tmp/f; sync /tmp/f; ulimit -Sn >&2; ulimit -Sn $(ulimit -Hn); id -u >&2
+            busybox grep "open files" /proc/self/limits | busybox tr -s " " >&2'"#;
+        sh.prints(&format!("{IMAGE} entrypoint {job} >root.json; entrypoint --user builder {job} >user.json"), "")
+            .says("no_new_privs")
+            .says("1024\n0\nMax open files 4096 4096")
+            .says("1024\n1234\nMax open files 4096 4096");
+        for report in ["root.json", "user.json"] {
+            assert_eq!(sh.json(report)["flushes"]["skipped"], 1, "{report}");
+        }
+    }
+
+    #[needs(Docker, Tool("busybox"))]
+    fn it_is_a_good_pid_1(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"{IMAGE}
+                status entrypoint --fast -- sh -c 'exit 9'
+                entrypoint --flush drop -- sh -c '(true & echo $! >/pid); read p </pid; while test -e /proc/$p; do sleep 0.1; done'
+                box=$(docker run -d --network none $image --fast -- sh -c 'trap "echo stopping; exit 5" TERM; echo up; sleep 600 & wait')
+                await eval 'docker logs $box 2>&1 | grep -x up'
+                docker stop -t 60 $box >/dev/null; docker logs --tail 1 $box; docker wait $box; docker rm $box >/dev/null"#
+            ),
+            "9 up stopping 5",
+        );
+    }
+
+    #[needs(Docker, Tool("busybox"))]
+    fn a_scratch_is_refused_with_the_way_out(sh: &Shell) {
+        sh.prints(
+            &format!(
+                "{IMAGE} status entrypoint --scratch /tmp -- id -u
+                status entrypoint --scratch /tmp --dry-run | tail -n1"
+            ),
+            "125 125",
+        )
+        .says("--cap-add SYS_ADMIN");
+    }
+}

@@ -1,0 +1,151 @@
+//! `--flush` and `--keep-flush`. On a failing disk only a skipped flush can succeed.
+
+use serde_json::json;
+
+use crate::harness::Need::{self, LoopDevices, Other, Root, Tool};
+use crate::harness::{PYTHON, cases};
+
+pub const STATIC_C: Need = Other("a static C library", "cc -static -o /dev/null $FIXTURES/probe.c");
+pub const C_32_BIT: Need =
+    Other("32-bit programs", "cc -m32 -static -o p $FIXTURES/probe.c; ./p limit; rm p");
+pub const BUILD_GO: &str = "CGO_ENABLED=0 go build -o probe $FIXTURES/probe.go";
+
+/// Expects `./probe` to have been built.
+fn assert_skipped_in_a_chroot(
+    sh: &crate::harness::Shell,
+    arguments: &str,
+    real: &str,
+    skipped: &str,
+) {
+    for (mode, expected) in [("keep", real), ("defer", skipped), ("drop", skipped)] {
+        let script = format!(
+            "mkdir {mode}; cp probe {mode}; cd {mode}; failing_disk d
+            unladen run --flush {mode} -- chroot . /probe {arguments} || :"
+        );
+        sh.prints(&script, expected);
+    }
+}
+
+cases! {
+    #[needs(Root, LoopDevices, STATIC_C)]
+    fn a_static_program_in_a_chroot_skips_every_kind_of_flush(sh: &Shell) {
+        sh.prints("cc -static -o probe $FIXTURES/probe.c", "");
+        assert_skipped_in_a_chroot(sh, "flush d/f", "failed failed failed failed", "ok ok ok ok");
+    }
+
+    #[needs(Root, LoopDevices, C_32_BIT)]
+    fn so_does_a_32_bit_program(sh: &Shell) {
+        sh.prints("cc -m32 -static -o probe $FIXTURES/probe.c", "");
+        assert_skipped_in_a_chroot(sh, "flush d/f", "failed failed failed failed", "ok ok ok ok");
+    }
+
+    #[needs(Root, LoopDevices, Tool("go"))]
+    fn so_does_a_go_program(sh: &Shell) {
+        sh.prints(BUILD_GO, "");
+        assert_skipped_in_a_chroot(sh, "d/f", "false", "true");
+    }
+
+    #[needs(PYTHON)]
+    fn deferred_flushes_have_exactly_the_kernels_errors(sh: &Shell) {
+        sh.prints(
+            "python3 $FIXTURES/flush_errors.py >real; grep -c 'closed.* EBADF' real
+            unladen run --flush defer -- python3 $FIXTURES/flush_errors.py | diff real -",
+            "6",
+        );
+    }
+
+    #[needs(Other("CPython's test suite", "python3 -c 'import test.test_os'"))]
+    fn cpythons_bad_descriptor_tests_pass_under_defer_and_not_under_drop(sh: &Shell) {
+        let suite = "python3 -m unittest test.test_os.TestInvalidFD";
+        sh.prints(&format!("unladen run --fast -- {suite}"), "").says("\nOK");
+        sh.prints(&format!("status unladen run --flush drop -- {suite}"), "1").says("test_fsync");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn the_data_is_on_disk_when_unladen_exits(sh: &Shell) {
+        for (name, plan, job) in [
+            ("a", "--flush defer", "echo data | dd of=a/f conv=fsync status=none"),
+            ("b", "--flush defer", "echo data >b/f; sync"),
+            ("c", "--flush drop", "echo data >c/f"),
+            ("d", "--flush defer", "unshare -m sh -c \"echo data >d/f; sync d/f\""),
+        ] {
+            sh.prints(&format!("disk {name}; unladen run {plan} -- sh -c '{job}'; on_disk {name} f"), "data");
+        }
+        sh.prints("disk e; (cd e; unladen run --fast -- sh -c 'echo data >f'); on_disk e f", "data");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_failed_final_flush_fails_the_run(sh: &Shell) {
+        for mode in ["defer", "drop"] {
+            let script = format!("failing_disk {mode}; status unladen run --flush {mode} -- bash -c 'flush {mode}/f'");
+            sh.prints(&script, "ok 125").says("final flush").says(&format!("work/{mode}"));
+        }
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_job_can_unmount_what_it_flushed(sh: &Shell) {
+        sh.prints("disk d; unladen run --fast -- bash -c 'flush d/f; umount d'", "ok");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn flushes_under_a_kept_path_are_real_by_any_route(sh: &Shell) {
+        sh.prints(
+            r#"failing_disk d; ln -s d/a link; mkdir bound private; mount --bind d/a bound
+            unladen run --flush defer --keep-flush link --report report -- bash -c '
+                flush d/b/1; flush d/ab; flush d/a/1; flush bound/2
+                unshare -m bash -c "mount --bind d/a private; flush private/3; flush d/b/2"' || :"#,
+            "ok ok failed failed failed ok",
+        );
+        let flushes = &sh.json("report")["flushes"];
+        assert_eq!((&flushes["skipped"], &flushes["kept"]), (&json!(3), &json!(3)));
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_surviving_daemon_gets_real_flushes(sh: &Shell) {
+        sh.prints(
+            r#"failing_disk d; mkfifo go
+            unladen run --flush defer -- bash -c '(cat go; flush d/f; touch done) >log 2>&1 &'
+            echo >go; await test -e done; cat log"#,
+            "failed",
+        )
+        .is_silent();
+    }
+
+    fn drop_names_the_survivors(sh: &Shell) {
+        sh.prints(
+            r#"mkfifo go; unladen run -q --flush drop --report report -- bash -c \
+                'setsid cat go & echo $! >pid; await grep -q cat /proc/$!/comm' 2>said
+            echo >go; grep -c "cat (pid $(<pid))" said"#,
+            "1",
+        );
+        assert_eq!(sh.json("report")["survivors"][0]["program"], "cat");
+        sh.prints("unladen run -q --flush drop -- true", "").is_silent();
+    }
+
+    #[needs(Tool("sqlite3"))]
+    fn the_report_counts_the_flushes_of_a_real_database(sh: &Shell) {
+        sh.prints(
+            r#"(echo 'create table t (n);'; seq -f 'insert into t values (%g);' 50) |
+                unladen run --fast --report report -- sqlite3 db
+            sqlite3 db 'select sum(n) from t'"#,
+            "1275",
+        );
+        let report = sh.json("report");
+        assert_eq!((&report["schema"], &report["exit"]["code"]), (&json!(1), &json!(0)));
+        assert!(report["flushes"]["skipped"].as_u64().unwrap() >= 100, "{report}");
+        assert_eq!(report["flushes"]["kept"], 0);
+    }
+
+    #[needs(Root)]
+    fn it_works_in_a_chroot_without_proc(sh: &Shell) {
+        sh.prints(
+            r#"mkdir root; cp ../bin/unladen root
+            for file in $(ldd root/unladen /bin/sync | grep -o '/[^ :]*' | grep -v ^/unladen); do
+                cp --parents "$file" root
+            done
+            chroot root /unladen run --fast --report /report -- /bin/sync /unladen"#,
+            "",
+        );
+        assert_eq!(sh.json("root/report")["flushes"]["skipped"], 1);
+    }
+}

@@ -1,0 +1,159 @@
+//! `--keep` and `--keep-on-failure`.
+
+use crate::harness::Need::{LoopDevices, Root, Tool};
+use crate::harness::cases;
+use crate::scratch::{USER, on_each_store};
+
+const REPLACED: &str = r#"
+    mkdir -p s/out/stale; echo old >s/file; echo old >s/other
+    unladen run -q --scratch s,$store --keep s/out --keep s/out/a --keep s/file --keep s/new/deep/f -- sh -ec '
+        cd s; rm -r out; mkdir -p out/locked new/deep; echo new | tee file other new/deep/f new/junk >out/a
+        ln out/a out/b; ln -f file out/c; ln -s /nowhere out/link; mkfifo -m 666 out/fifo
+        truncate -s 1G out/sparse; echo x | dd of=out/sparse bs=1M seek=500 conv=notrunc status=none
+        touch -d @1000 out/locked/f out/locked; chmod 4751 out/a; chmod 555 out/locked'
+    cd s; ls -A . new out; cat file other new/deep/f; cd out
+    stat -c '%a %h' a c fifo; stat -c '%a %Y' locked; readlink link; [ a -ef b ]; [ c -ef ../file ]
+    stat -c %s sparse; [ $(stat -c %b sparse) -lt 100 ]; tr -d '\0' <sparse; chmod 755 locked"#;
+const REPLACED_PRINTS: &str = ".: file new other out  new: deep  out: a b c fifo link locked sparse
+    new old new  4751 2 644 2 666 1  555 1000  /nowhere  1073741824 x";
+
+const HELD: &str = r#"
+    mkdir s; run="unladen run -q --scratch s,$store --keep-on-failure --"
+    $run touch s/f
+    status $run sh -c 'echo evidence >s/f; exit 3' 2>&1 | cat >said; tail -n1 said
+    held=$(grep -oP 'held at \K\S+' said); cat $held/f; ls s
+    $(grep -o 'kill [0-9]*' said); await test ! -e $held"#;
+
+/// Releases the scratch that the report names.
+const RELEASE: &str = r#"kill $(grep -oP '"pid": \K\d+' report)"#;
+
+cases! {
+    #[needs(Root, LoopDevices)]
+    fn kept_paths_replace_the_old_ones_exactly_for_root(sh: &Shell) {
+        on_each_store(sh, "", REPLACED, REPLACED_PRINTS);
+    }
+
+    #[needs(USER)]
+    fn kept_paths_replace_the_old_ones_exactly_for_an_ordinary_user(sh: &Shell) {
+        on_each_store(sh, "ordinary", REPLACED, REPLACED_PRINTS);
+    }
+
+    #[needs(Root, Tool("setcap"))]
+    fn root_keeps_owners_devices_and_capabilities(sh: &Shell) {
+        sh.prints(
+            "mkdir s; unladen run --scratch s --keep s/out -- sh -ec '
+                mkdir s/out; cd s/out; touch f; ln -s f l; mknod n c 1 3; chown -h 12:34 . f l n
+                chmod 6755 f; setcap cap_net_raw+p f'
+            cd s/out; stat -c '%u:%g %a' . f l; stat -c %t,%T n; getcap f",
+            "12:34 755 12:34 6755 12:34 777 1,3 f cap_net_raw=p",
+        )
+        .is_silent();
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn what_is_kept_is_on_disk_even_after_a_failure(sh: &Shell) {
+        let job = "sh -c 'mkdir d/out; echo log >d/out/f; exit 3'";
+        sh.prints(&format!("disk d; status unladen run --scratch d --keep d/out -- {job}; on_disk d out/f"), "3 log");
+    }
+
+    #[needs(USER)]
+    fn what_the_job_did_not_produce_stays(sh: &Shell) {
+        sh.prints(
+            "mkdir s; echo old | tee s/removed s/untouched >/dev/null; inode=$(stat -c %i s/untouched)
+            unladen run --scratch s --keep s/removed --keep s/untouched --keep s/no/such -- rm s/removed
+            ls -A s; cat s/*; [ $inode = $(stat -c %i s/untouched) ]",
+            "removed untouched old old",
+        )
+        .says("did not produce");
+    }
+
+    #[needs(Root)]
+    fn a_change_by_another_route_counts_as_produced(sh: &Shell) {
+        sh.prints(
+            "mkdir -p s/{a,b,c}; echo a >s/a/f; echo b >s/b/f; echo old >s/c/f; ln s/c/f s/link
+            unladen run --scratch s --keep s/a/f -- sh -c 'rm -r s/a; mv s/b s/a'
+            unladen run --scratch s --keep s/c -- sh -c 'echo new >s/link'
+            cat s/a/f s/c/f",
+            "b new",
+        );
+    }
+
+    #[needs(Root)]
+    fn if_it_cannot_be_copied_the_old_one_stays_and_the_scratch_is_held(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"mkdir s; mount -t tmpfs -o size=1M small s; echo old >s/out
+                status unladen run --scratch s --keep s/out --report report -- sh -c 'seq 500000 >s/out'
+                ls -A s; cat s/out; tail -n1 $(grep -oP '"\K/proc/[^"]*' report)/out; {RELEASE}"#
+            ),
+            "125 out old 500000",
+        )
+        .says("No space left")
+        .says("held at /proc/");
+    }
+
+    #[needs(USER)]
+    fn no_symbolic_link_is_followed_at_either_end(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"mkdir -p s outside; echo secret >outside/f; ln -s ../outside/f s/final
+                status unladen run --scratch s --keep s/d/f --report report -- ln -s ../outside s/d
+                {RELEASE}
+                unladen run --scratch s --keep s/final -- sh -c 'rm s/final; echo new >s/final'
+                ls -A s; cat s/final outside/f; ln -s ../outside s/d"#
+            ),
+            "125 final new secret",
+        )
+        .says("d is a symbolic link");
+        sh.refuses("unladen run --scratch s --keep s/d/f").says("symbolic link");
+        sh.refuses("unladen run --scratch s --keep s/../outside").says("in no --scratch");
+    }
+
+    #[needs(Root)]
+    fn a_link_that_appears_among_the_real_files_is_not_followed(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"mkdir s outside; mkfifo go
+                status unladen run --scratch s --keep s/d/f --report report -- sh -c 'mkdir s/d; touch s/d/f; cat go' &
+                exec 7>go; ln -s ../outside s/d; exec 7>&-; wait; ls outside; {RELEASE}"#
+            ),
+            "125",
+        );
+    }
+
+    #[needs(Root)]
+    fn with_user_the_copy_has_that_users_rights(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"mkdir -m 777 s s/open; mkdir s/closed; echo secret >s/open/secret; chmod 600 s/open/secret
+                run='status unladen run --user 65534 --scratch s --report report'
+                $run --keep s/out -- touch s/out; stat -c %u s/out
+                $run --keep s/open -- touch s/open/new; ls s/open; {RELEASE}
+                mkdir s/tools; chmod 777 s/tools; cp /bin/true s/tools; chmod 4755 s/tools/true
+                $run --keep s/tools -- touch s/tools/new; stat -c '%u %a' s/tools/true"#
+            ),
+            "0 65534  125 secret  0 65534 755",
+        )
+        .says("secret: Permission denied")
+        .says("lack their owner");
+    }
+
+    #[needs(Root)]
+    fn a_tree_that_is_too_deep_or_holds_a_mount_is_not_kept(sh: &Shell) {
+        let deep = "mkdir -p s/out/$(printf 'd/%.0s' $(seq 400))";
+        let script = format!("mkdir s; status unladen run --scratch s --keep s/out --report report -- {deep}; ls -A s; {RELEASE}");
+        sh.prints(&script, "125").says("s/out: it is more than 400 directories deep");
+        sh.prints("mkdir -p s/out/m; mount -t tmpfs m s/out/m; status unladen run --scratch s --keep s/out -- echo", "125")
+            .says("because of the mount at");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_failed_jobs_scratch_is_held_until_released_for_root(sh: &Shell) {
+        on_each_store(sh, "", HELD, "3 evidence");
+    }
+
+    #[needs(USER)]
+    fn a_failed_jobs_scratch_is_held_until_released_for_an_ordinary_user(sh: &Shell) {
+        on_each_store(sh, "ordinary", HELD, "3 evidence");
+    }
+}

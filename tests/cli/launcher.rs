@@ -1,0 +1,157 @@
+//! The job cannot tell unladen from no launcher.
+
+use crate::harness::Need::{Root, UserNamespaces};
+use crate::harness::{PYTHON, cases};
+
+const PLANS: [&str; 3] = ["", "-q --flush drop", "-q --fast"];
+
+const INHERITED_STATE: &str = r#"
+    state='grep -E "^(Sig(Blk|Ign)|Umask)" /proc/self/status; ls /proc/self/fd; env | grep -v ^_=; pwd'
+    odd() {
+        python3 -c 'import os, signal as s, sys
+s.pthread_sigmask(s.SIG_BLOCK, [s.SIGUSR2]); s.signal(s.SIGCHLD, s.SIG_IGN); os.close(0)
+os.execvp(sys.argv[1], sys.argv[1:])' "$@" 7</dev/null
+    }
+    signals() { "$@" grep -E '^Sig(Blk|Ign)' /proc/self/status; }
+    { bash -c "$state"; odd bash -c "$state"; signals odd; } >plain
+    { $run bash -c "$state"; odd $run bash -c "$state"; signals odd $run; } | diff plain -"#;
+
+cases! {
+    fn with_nothing_to_supervise_the_job_keeps_the_process(sh: &Shell) {
+        sh.prints(r#"unladen run --nofile 99 --close-fds -- sh -c 'echo $$' >pid & wait; [ $! = $(<pid) ]"#, "")
+            .is_silent();
+    }
+
+    fn the_exit_status_and_the_streams_are_the_jobs(sh: &Shell) {
+        for plan in PLANS {
+            let job = "sh -c 'cat; echo err >&2; exit 42'";
+            sh.prints(&format!("echo in | status unladen run {plan} -- {job} 2>err; cat err"), "in 42 err");
+        }
+    }
+
+    #[needs(PYTHON)]
+    fn a_fatal_signal_is_raised_again(sh: &Shell) {
+        for (plan, signal) in PLANS.into_iter().flat_map(|plan| [9, 11, 13, 15].map(|n| (plan, n))) {
+            let caller = "python3 -c 'import subprocess, sys; print(subprocess.call(sys.argv[1:]))'";
+            let script = format!("ulimit -c 0; {caller} unladen run {plan} -- sh -c 'kill -{signal} $$'");
+            sh.prints(&script, &format!("-{signal}"));
+        }
+    }
+
+    fn own_failures_are_125_126_and_127(sh: &Shell) {
+        for plan in PLANS {
+            sh.prints(&format!("status unladen run {plan} -- ./absent"), "127").says("./absent");
+            sh.prints(&format!("touch f; status unladen run {plan} -- ./f"), "126").says("./f");
+        }
+        sh.refuses("unladen run --no-such-option");
+        sh.prints("status unladen run --fast", "125");
+        sh.refuses("unladen run --short-sweeps echo").says("belongs to no option");
+        sh.prints("unladen run echo a; unladen run -- echo b --", "a b --");
+    }
+
+    fn words_need_not_be_utf8_and_a_script_needs_no_first_line(sh: &Shell) {
+        let script = r#"echo 'printf %s "$1" | od -An -tx1' >s; chmod +x s; unladen run -q --fast -- ./s $'\xff'"#;
+        sh.prints(script, "ff");
+    }
+
+    #[needs(PYTHON)]
+    fn the_job_inherits_what_unladen_inherited(sh: &Shell) {
+        for plan in PLANS {
+            sh.prints(&format!("run='unladen run {plan} --'; {INHERITED_STATE}"), "");
+        }
+    }
+
+    #[needs(PYTHON)]
+    fn each_signal_arrives_once(sh: &Shell) {
+        for plan in PLANS {
+            let script = format!("python3 $FIXTURES/signals.py unladen run {plan} --");
+            sh.prints(&script, "20 20 20 -15  20 20 20 -15");
+        }
+    }
+
+    #[needs(PYTHON)]
+    fn ctrl_c_and_ctrl_z_work_on_a_terminal(sh: &Shell) {
+        for plan in PLANS {
+            sh.prints(&format!("python3 $FIXTURES/terminal.py unladen run {plan} --"), "");
+        }
+    }
+
+    #[needs(PYTHON, UserNamespaces)]
+    fn all_that_holds_on_a_scratch_too(sh: &Shell) {
+        let run = "mkdir -p s; run='unladen run -q --fast --scratch s --'";
+        sh.prints(&format!("{run}; {INHERITED_STATE}"), "");
+        sh.prints(&format!("{run}; python3 $FIXTURES/signals.py $run"), "20 20 20 -15  20 20 20 -15");
+        sh.prints(&format!("{run}; python3 $FIXTURES/terminal.py $run"), "");
+    }
+
+    fn unladen_stops_and_continues_with_the_job(sh: &Shell) {
+        sh.prints(
+            r#"for continued in job front; do
+                unladen run -q --fast -- sh -c 'echo $$ >pid; kill -STOP $$; echo went on' & front=$!
+                await stopped $front; job=$(<pid)
+                kill -CONT ${!continued}; wait $front
+            done"#,
+            "went on went on",
+        );
+    }
+
+    fn a_stopped_group_can_be_continued_through_unladen_alone(sh: &Shell) {
+        sh.prints(
+            r#"mkfifo go; setsid unladen run -q --fast -- sh -c 'echo $$ >pid; cat go' &
+            await test -s pid; kill -STOP -- -$!; await stopped $(<pid)
+            kill -CONT $!; await eval '! stopped $(<pid)'
+            kill -CONT -- -$!; echo went on >go; wait $!"#,
+            "went on",
+        );
+    }
+
+    fn a_job_can_tell_its_caller_that_it_is_ready(sh: &Shell) {
+        sh.prints("trap 'echo told' USR1; unladen run -q --fast -- sh -c 'kill -USR1 $PPID; sleep 0.5'", "told");
+    }
+
+    fn a_stream_that_the_job_closes_is_closed(sh: &Shell) {
+        let job = "sh -c 'exec >&- 5>&-; cat done >&2'";
+        sh.prints(&format!("mkfifo done; unladen run -q --fast -- {job} 5>&1 | {{ cat; echo end >done; }}"), "")
+            .says("end");
+    }
+
+    fn a_daemon_keeps_working_and_holds_nothing_up(sh: &Shell) {
+        sh.prints(
+            r#"mkfifo go
+            daemon='exec </dev/null >log 2>&1 9>&-; cat go; flush f; ulimit -n; touch done'
+            unladen run -q --nofile 2000 --fast -- bash -c "($daemon) &" 2>&1 9>&1 | cat
+            echo late >go; await test -e done; cat log"#,
+            "late ok 2000",
+        );
+    }
+
+    fn killing_unladen_kills_the_job_and_spares_its_daemons(sh: &Shell) {
+        sh.prints(
+            r#"mkfifo go
+            job='echo $$ >pid; setsid bash -c "touch up; cat go; flush f; touch done" >log & exec sleep 600'
+            setsid unladen run -q --fast -- bash -c "$job" & await test -e up
+            kill -KILL $!; await gone $(<pid)
+            echo late >go; await test -e done; cat log"#,
+            "late ok",
+        );
+    }
+
+    fn the_supervisor_ends_with_the_last_daemon(sh: &Shell) {
+        sh.prints(
+            r#"mkfifo go; unladen run -q --fast -- sh -c 'echo $PPID >keeper; cat go &' >/dev/null
+            status gone $(<keeper); echo >go; await gone $(<keeper)"#,
+            "1",
+        );
+    }
+
+    #[needs(Root)]
+    fn as_pid_1_it_reaps_orphans_and_reports_a_signal_as_a_status(sh: &Shell) {
+        for plan in PLANS {
+            let init = format!("unshare -pf --mount-proc unladen run {plan} --");
+            let orphan = "(true & echo $! >pid); await test ! -e /proc/$(<pid)";
+            sh.prints(&format!("{init} bash -c '{orphan}'; status {init} sh -c 'kill $$'"), "143");
+        }
+        let init = "ln -s /bin/sh init; unshare -pf unladen run --nofile 99 -- ./init -c 'echo $$'";
+        sh.prints(init, "1");
+    }
+}

@@ -1,0 +1,32 @@
+//! Tests of the real executable, driven from a shell as a user would drive it.
+
+mod compare;
+mod descriptors;
+mod docker;
+mod flushes;
+mod harness;
+mod keep;
+mod launcher;
+mod nesting;
+mod plans;
+mod privileges;
+mod scratch;
+mod sweeps;
+
+fn main() -> std::process::ExitCode {
+    let cases = [
+        compare::CASES,
+        descriptors::CASES,
+        docker::CASES,
+        flushes::CASES,
+        keep::CASES,
+        launcher::CASES,
+        nesting::CASES,
+        plans::CASES,
+        privileges::CASES,
+        scratch::CASES,
+        sweeps::CASES,
+    ];
+    let trials = cases.into_iter().flatten().map(harness::Case::trial).collect();
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
+}

@@ -1,0 +1,49 @@
+//! `run` inside `run`.
+
+use crate::harness::Need::{LoopDevices, Root};
+use crate::harness::cases;
+use crate::scratch::USER;
+
+cases! {
+    #[needs(USER)]
+    fn every_pair_of_common_plans_works(sh: &Shell) {
+        let plans = ["", "--fast", "--flush defer", "--flush drop", "--scratch s", "--fast --scratch s"];
+        sh.prints("mkdir -m 777 s", "");
+        for (outer, inner) in plans.iter().flat_map(|outer| plans.map(|inner| (outer, inner))) {
+            let run = format!("unladen run {outer} -- unladen run {inner} -- bash -c 'flush s/f; rm s/f; exit 7'");
+            sh.prints(&format!("status {run}; status ordinary {run}"), "ok 7 ok 7");
+        }
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn the_inner_final_flush_is_real(sh: &Shell) {
+        for outer in ["defer", "drop"] {
+            let script = format!(
+                "failing_disk {outer}
+                unladen run --flush {outer} -- bash -c 'unladen run --fast -- bash -c \"flush {outer}/f\"; echo $?' || :"
+            );
+            sh.prints(&script, "ok 125");
+        }
+    }
+
+    #[needs(USER)]
+    fn what_the_outer_run_rules_out_is_an_error(sh: &Shell) {
+        sh.prints("mkdir s", "");
+        // No variable carries the outer plan, so clearing the environment hides nothing.
+        let nested = |outer, inner| format!("unladen run -q {outer} -- env -i ../bin/unladen run {inner}");
+        for outer in ["--fast", "--flush drop"] {
+            sh.refuses(&nested(outer, "--flush keep")).says("real flushes");
+            sh.refuses(&nested(outer, "--flush defer --keep-flush db")).says("cannot be durable");
+            sh.refuses(&nested(outer, "--scratch s --keep s/out")).says("cannot be durable");
+        }
+        sh.refuses(&nested("--scratch s", "--scratch s --keep s/out")).says("outer run's scratch");
+        sh.refuses(&nested("--fast", "--short-sweeps=tool")).says("sweeps of tool");
+        sh.refuses(&nested("--short-sweeps", "--flush defer")).says("--flush defer to the outer");
+    }
+
+    #[needs(USER)]
+    fn keep_works_where_the_outer_run_keeps_flushes(sh: &Shell) {
+        let inner = "unladen run --scratch s --keep s/out -- touch s/out";
+        sh.prints(&format!("mkdir s; unladen run --fast --keep-flush s -- {inner}; ls s"), "out");
+    }
+}

@@ -1,0 +1,61 @@
+//! `--user`, and what becomes of sudo and setuid programs.
+
+use crate::harness::Need::{Root, Tool};
+use crate::harness::cases;
+
+/// Lets user 65534 use sudo, within the test's own mount namespace.
+const SUDOERS: &str = r##"
+    mkdir -p etc etc.work
+    mount -t overlay -o lowerdir=/etc,upperdir=etc,workdir=etc.work etc /etc
+    printf '%s\n' 'Defaults !fqdn, !syslog' '#65534 ALL = NOPASSWD: ALL' >/etc/sudoers"##;
+
+cases! {
+    #[needs(Root)]
+    fn the_job_runs_as_the_user_with_no_privilege_left(sh: &Shell) {
+        for plan in ["", "--fast"] {
+            let job = "sh -c 'id -un; id -G; echo $USER; grep -E \"^(Uid|CapPrm|NoNewPrivs)\" /proc/self/status'";
+            sh.prints(
+                &format!("setpriv --groups 5 unladen run {plan} --user nobody:1234 -- {job}"),
+                "nobody 1234 nobody Uid: 65534 65534 65534 65534 CapPrm: 0000000000000000 NoNewPrivs: 0",
+            )
+            .is_silent();
+        }
+        sh.prints("unladen run --user 54321 -- sh -c 'id -u; id -G; echo $HOME'", "54321 54321 /");
+    }
+
+    fn a_user_that_cannot_be_had_is_an_error(sh: &Shell) {
+        sh.refuses("unladen run --user no-such-user").says("no-such-user");
+        sh.refuses("unladen run --user 4294967295").says("no user");
+        sh.refuses("ordinary unladen run --user root").says("needs root");
+    }
+
+    #[needs(Root, Tool("sudo"))]
+    fn with_the_capability_sudo_works_in_the_job(sh: &Shell) {
+        for plan in ["--fast", "--flush drop", "--fast --scratch s"] {
+            let script = format!("{SUDOERS}; mkdir -p s; unladen run {plan} --user nobody -- sudo -n id -u");
+            sh.prints(&script, "0");
+        }
+    }
+
+    #[needs(Root)]
+    fn a_setuid_program_on_a_scratch_gains_privilege_and_skips_flushes(sh: &Shell) {
+        sh.prints(
+            "mkdir s; cp /usr/bin/id /bin/sync s; chmod 4755 s/*
+            unladen run --fast --scratch s --user nobody --report report -- sh -c 's/id -u; s/sync s/id'",
+            "0",
+        );
+        assert_eq!(sh.json("report")["flushes"]["skipped"], 1);
+    }
+
+    fn without_it_unladen_says_so_before_the_job_starts(sh: &Shell) {
+        sh.prints(
+            "ordinary unladen run --fast --report report -- bash -c 'grep NoNew /proc/self/status >&2; flush f' 2>said
+            cut -c 1-8 said; cat said >&2",
+            "ok unladen: NoNewPri",
+        )
+        .says("no_new_privs")
+        .says("--user");
+        assert_eq!(sh.json("report")["flushes"]["skipped"], 1);
+        sh.prints("ordinary unladen run --nofile 99 -- grep NoNew /proc/self/status", "NoNewPrivs: 0").is_silent();
+    }
+}

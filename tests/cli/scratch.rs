@@ -1,0 +1,152 @@
+//! `--scratch`, as root and as an ordinary user, in memory and on disk.
+
+use crate::harness::Need::{self, LoopDevices, Root, UserNamespaces};
+use crate::harness::{PYTHON, Shell, cases};
+
+pub const USER: Need = UserNamespaces;
+
+/// Runs `script` in a new directory for each store, with `$store` set. Disk stores that are
+/// directories go in `stores`, which must be empty afterwards.
+pub fn on_each_store(sh: &Shell, who: &str, script: &str, expected: &str) {
+    for store in ["store=memory", "store=disk,dir=$PWD/stores"] {
+        let script = format!(
+            "cd $(mktemp -d -p .); chmod 777 .; mkdir -m 777 stores; export store={store}
+            cat >../script <<'END'\n{script}\nEND
+            export -f status gone; {who} bash -eu ../script; await eval '[ -z \"$(ls -A stores)\" ]'"
+        );
+        sh.prints(&script, expected);
+    }
+}
+
+const THROWN_AWAY: &str = r#"
+    mkdir -m 751 empty; mkdir -p full/sub full/gone; echo old >full/sub/f; echo old >full/g
+    before=$(find empty full -printf '%p %m %s %T@\n')
+    unladen run -q --scratch empty,$store --scratch full,$store -- sh -ec '
+        stat -c %a empty; cat full/sub/f; echo new >empty/f; echo new >>full/sub/f; sync empty/f
+        rm -r full/g full/gone; mkdir full/gone; chmod 700 full/sub; cat empty/f full/sub/f'
+    cd full/sub; unladen run -q --scratch ..,$store -- sh -c 'echo new >f; touch ../new'; cd ../..
+    unladen run -q --scratch full,$store -- sh -c 'echo new >/dev/fd/7/f; echo new >/dev/fd/8/full/g' 7<full/sub 8<.
+    [ "$before" = "$(find empty full -printf '%p %m %s %T@\n')" ]; cat full/sub/f full/g"#;
+const THROWN_AWAY_PRINTS: &str = "751 old  new old new  old old";
+
+const KILLED: &str = r#"
+    mkdir s; mkfifo alive
+    unladen run -q --scratch s,$store -- sh -c 'exec >alive; echo x >s/f; setsid sleep 600 & touch up; wait' &
+    exec 7<alive; await test -e up; kill -KILL $!
+    cat <&7; ls s; status grep -q "$PWD" /proc/self/mountinfo
+    await eval '! grep -qs "$PWD" /sys/block/loop*/loop/backing_file'"#;
+
+cases! {
+    #[needs(Root, LoopDevices)]
+    fn writes_are_thrown_away_for_root(sh: &Shell) {
+        on_each_store(sh, "", THROWN_AWAY, THROWN_AWAY_PRINTS);
+    }
+
+    #[needs(USER)]
+    fn writes_are_thrown_away_for_an_ordinary_user(sh: &Shell) {
+        on_each_store(sh, "ordinary", THROWN_AWAY, THROWN_AWAY_PRINTS);
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn sigkill_ends_the_job_and_leaves_nothing_for_root(sh: &Shell) {
+        on_each_store(sh, "", KILLED, "1");
+    }
+
+    #[needs(USER)]
+    fn sigkill_ends_the_job_and_leaves_nothing_for_an_ordinary_user(sh: &Shell) {
+        on_each_store(sh, "ordinary", KILLED, "1");
+    }
+
+    #[needs(USER)]
+    fn an_abandoned_store_is_cleared_by_the_next_run(sh: &Shell) {
+        let script = "mkdir -p s stores/.unladen-scratch-0/work; chmod 0 stores/.u*/work
+            unladen run -q --scratch s,store=disk,dir=stores -- true";
+        on_each_store(sh, "ordinary", script, "");
+    }
+
+    #[needs(USER)]
+    fn daemons_end_with_the_job(sh: &Shell) {
+        sh.prints("mkdir s; unladen run -q --scratch s -- setsid -f sleep 600 | cat", "");
+    }
+
+    #[needs(Root, PYTHON)]
+    fn for_root_directories_can_be_renamed_and_hard_links_hold(sh: &Shell) {
+        sh.prints(
+            r#"mkdir -p s/d; echo old >s/d/f; ln s/d/f s/link
+            unladen run --scratch s -- sh -ec '
+                python3 -c "import os; os.rename(\"s/d\", \"s/e\")"; echo new >s/e/f; cat s/link'"#,
+            "new",
+        );
+    }
+
+    #[needs(Root)]
+    fn a_scratch_may_lie_inside_another(sh: &Shell) {
+        sh.prints(
+            "mkdir -p a/b; echo old >a/b/f
+            unladen run --scratch a/b,size=1M --scratch a --keep a/b/g -- sh -c 'cp a/b/f a/b/g; df --output=size a/b'
+            cat a/b/g",
+            "1K-blocks 1024 old",
+        );
+    }
+
+    #[needs(Root, USER)]
+    fn mounts_beneath_a_scratch_are_seen_and_not_changed(sh: &Shell) {
+        for (directory, who) in [("a", ""), ("b", "ordinary")] {
+            let script = format!(
+                r#"mkdir {directory}; cd {directory}; mkdir -p s/{{bound,proc}} real
+                echo old | tee real/f file s/file >/dev/null; chown -R 65534:65534 .
+                mount --bind real s/bound; mount --bind file s/file; mount -t proc proc s/proc
+                {who} unladen run -q --scratch s -- sh -ec '
+                    cat s/bound/f s/file; echo new | tee s/bound/f s/file; cat s/proc/$$/comm'
+                cat real/f file"#
+            );
+            sh.prints(&script, "old old new sh old old");
+        }
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_full_store_gives_enospc_and_names_the_option(sh: &Shell) {
+        for store in ["memory", "disk"] {
+            let script = format!(
+                "mkdir -p s; status unladen run --scratch s,store={store},size=8m --report report -- \
+                 dd if=/dev/zero of=s/f bs=1M count=9"
+            );
+            sh.prints(&script, "1").says("No space left").says("was full; raise size= from 8M");
+            let used = &sh.json("report")["scratch"][0];
+            assert!(used["full"] == true && used["peak_bytes"].as_u64().unwrap() > 6 << 20, "{used}");
+        }
+        sh.prints("unladen run --scratch s,size=8M -- touch s/f", "").is_silent();
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_store_whose_disk_fills_up_fails_the_run_and_keeps_nothing(sh: &Shell) {
+        sh.prints(
+            r#"mkdir s small; mount -t tmpfs -o size=16M small small; echo old >s/out
+            status unladen run --scratch s,store=disk,dir=small --keep s/out --report report -- sh -c '
+                cat /dev/zero >small/filler; head -c 4M /dev/zero >s/out; sync'
+            kill $(grep -oP '"pid": \K\d+' report); cat s/out"#,
+            "125 old",
+        )
+        .says("lost writes");
+    }
+
+    #[needs(Root)]
+    fn a_scratch_lifts_no_restriction_of_the_real_mount(sh: &Shell) {
+        sh.prints(
+            "mkdir s; mount -t tmpfs -o noexec s s
+            for _ in empty full; do status unladen run --scratch s -- sh -c 'cp /bin/true s; s/true'; touch s/f; done",
+            "126 126",
+        );
+    }
+
+    #[needs(USER)]
+    fn what_cannot_be_had_is_refused_before_the_job(sh: &Shell) {
+        sh.prints("mkdir s; touch f", "");
+        sh.refuses("unladen run --scratch absent").says("create the directory");
+        sh.refuses("unladen run --scratch f").says("not a directory");
+        sh.refuses("unladen run --scratch /").says("cannot cover /");
+        sh.refuses("unladen run --scratch s --scratch ./s").says("twice");
+        sh.refuses("unladen run --scratch s --fast --keep-flush s/db").says("--keep");
+        sh.refuses("ordinary unladen run --scratch s,store=disk,size=1G").says("leave out size=");
+    }
+}

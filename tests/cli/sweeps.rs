@@ -1,0 +1,80 @@
+//! `--short-sweeps`.
+
+use serde_json::json;
+
+use crate::flushes::{BUILD_GO, C_32_BIT, STATIC_C};
+use crate::harness::Need::{self, Other, Root, Tool};
+use crate::harness::{PYTHON, cases};
+
+const ROOM: Need = Other("a hard limit of 4096 open files", "ulimit -n 4096");
+const RUN: &str = "prlimit -n3000:4096 unladen run -q";
+
+cases! {
+    #[needs(ROOM)]
+    fn a_named_script_hears_a_small_limit_and_its_children_the_truth(sh: &Shell) {
+        sh.prints(r#"printf '#!/bin/sh\nulimit -n; bash -c "ulimit -n"\n' >tool; chmod +x tool"#, "");
+        for call in ["./tool", "sh tool", "env sh -e ./tool"] {
+            sh.prints(&format!("{RUN} --short-sweeps=other,tool -- {call}"), "1024 3000");
+        }
+        sh.prints(&format!("{RUN} --short-sweeps -- ./tool"), "3000 3000");
+    }
+
+    #[needs(ROOM, PYTHON)]
+    fn the_sweep_still_covers_every_open_descriptor(sh: &Shell) {
+        let job = "import os; os.dup2(0, 1500); print(1500 < os.sysconf(\"SC_OPEN_MAX\") < 3000)";
+        sh.prints(&format!("{RUN} --short-sweeps=python3 -- python3 -c '{job}'"), "True");
+    }
+
+    #[needs(ROOM, PYTHON)]
+    fn an_answer_fed_back_does_not_lower_the_real_limit(sh: &Shell) {
+        for (limits, expected) in
+            [("soft, hard", "3000 4096"), ("hard, hard", "4096 4096"), ("64, hard", "64 4096"), ("64, 99", "64 99")]
+        {
+            let job = format!(
+                "import os; from resource import *; soft, hard = getrlimit(RLIMIT_NOFILE)\n\
+                 assert hard < 2000; setrlimit(RLIMIT_NOFILE, ({limits})); os.system(\"ulimit -Sn; ulimit -Hn\")"
+            );
+            sh.prints(&format!("{RUN} --short-sweeps=python3 -- python3 -c '{job}'"), expected);
+        }
+    }
+
+    #[needs(ROOM, STATIC_C, C_32_BIT, Tool("go"))]
+    fn static_32_bit_and_go_programs_hear_it(sh: &Shell) {
+        for width in ["", "-m32"] {
+            let script = format!("cc {width} -static -o probe $FIXTURES/probe.c; {RUN} --short-sweeps=probe -- ./probe limit");
+            sh.prints(&script, "1024:1025 1024:1025");
+        }
+        // Go raises its soft limit to the hard one at start, which makes the two answers equal.
+        sh.prints(&format!("rm probe; {BUILD_GO}; {RUN} --short-sweeps=probe -- ./probe"), "1024");
+    }
+
+    #[needs(ROOM, Root, Tool("rpmbuild"), Tool("busybox"), Tool("strace"))]
+    fn rpm_sweeps_less_and_its_scriptlets_keep_their_limit(sh: &Shell) {
+        let install = "strace -f -o trace -e fcntl rpm --root $PWD/system --nodeps -i rpms/*";
+        sh.prints("$FIXTURES/make-rpms . 3", "");
+        for (plan, reached) in [("", "6"), ("--fast --report report", "0")] {
+            let script = format!(
+                "rm -rf system; cp -a root system; {RUN} {plan} -- {install}
+                grep -c 'fcntl(4095,' trace || :; uniq system/limits; ls system/srv"
+            );
+            sh.prints(&script, &format!("{reached} 3000:4096 1 2 3"));
+        }
+        assert!(sh.json("report")["sweeps_shortened"]["rpm"].as_u64().unwrap() >= 6);
+    }
+
+    #[needs(Tool("qemu-system-x86_64"), Tool("busybox"), Tool("lsof"))]
+    fn lsof_finishes_at_a_limit_of_a_billion_in_the_guest(sh: &Shell) {
+        // Without short sweeps this takes the best part of an hour there.
+        sh.prints(
+            r#"IN_GUEST_TIMEOUT=150 $PROJECT/tools/in-guest sh -ec '
+                echo 1073741816 >/proc/sys/fs/nr_open; ulimit -n 1073741816
+                unladen run --fast -- sh -c "ulimit -Sn; ulimit -Hn" >&2
+                unladen run --short-sweeps --report - -- sh -c "lsof -p \$\$ >/dev/null; ulimit -n >&2"
+            ' >report"#,
+            "",
+        )
+        .says("8192\n524288\n1073741816");
+        let shortened = &sh.json("report")["sweeps_shortened"];
+        assert!(shortened["lsof"] != json!(null), "{shortened}");
+    }
+}
