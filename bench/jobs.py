@@ -85,7 +85,7 @@ def dpkg() -> None:
         "`--fast`": under("--fast", install),
         "`--flush drop`": under("--flush drop", install),
     }
-    show(title, interleave(commands, 7, f"{empty}; {unpack}"), "`--fast`")
+    show(title, interleave(commands, 11, f"{empty}; {unpack}"), "`--fast`")
 
     whole = ["sh", "-ec", f"{unpack}; {shlex.join(install)}"]
     commands = {
@@ -111,16 +111,16 @@ def sqlite() -> None:
 
 
 def compile_bound() -> None:
-    for unit in range(24):
+    for unit in range(8):
         body = "".join(
             f"double f{unit}_{n}(double *v, int c) {{ double s = {n}; for (int i = 0; i < c; i++) "
             f"for (int j = 0; j < i; j++) s += v[i] * v[j] / (s + {n}); return s; }}\n"
             for n in range(100)
         )
         Path(f"u{unit}.c").write_text(body)
-    job = ["make", "-j2", "CFLAGS=-O2", *(f"u{unit}.o" for unit in range(24))]
+    job = ["make", "-j2", "CFLAGS=-O2", *(f"u{unit}.o" for unit in range(8))]
     commands = {"plain": job, "`--fast`": under("--fast", job)}
-    show("gcc, 24 files under `make -j2`", interleave(commands, 31, "rm -f *.o"), "plain")
+    show("gcc, 8 files under `make -j2`", interleave(commands, 101, "rm -f *.o"), "plain")
 
 
 def startup() -> None:

@@ -37,10 +37,11 @@ pub struct PlanOptions {
     #[arg(long, value_name = "PATH")]
     keep_flush: Vec<PathBuf>,
 
-    /// Show the job DIR's contents, and throw away what it writes there
+    /// Show the job DIR's contents, and throw away what it writes there; dir=PATH places a disk
+    /// store, and copy=true copies DIR into the store in place of an overlay
     #[arg(
         long,
-        value_name = "DIR[,store=memory|disk][,size=SIZE][,dir=PATH]",
+        value_name = "DIR[,store=memory|disk][,size=SIZE][,...]",
         value_parser = OsStringValueParser::new().try_map(|word| Scratch::parse(&word)),
     )]
     scratch: Vec<Scratch>,

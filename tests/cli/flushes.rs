@@ -8,7 +8,7 @@ use crate::harness::{PYTHON, cases};
 pub const STATIC_C: Need = Other("a static C library", "cc -static -o /dev/null $FIXTURES/probe.c");
 pub const C_32_BIT: Need =
     Other("32-bit programs", "cc -m32 -static -o p $FIXTURES/probe.c; ./p limit; rm p");
-pub const BUILD_GO: &str = "CGO_ENABLED=0 go build -o probe $FIXTURES/probe.go";
+pub const BUILD_GO: &str = "GOCACHE=$PWD/cache CGO_ENABLED=0 go build -o probe $FIXTURES/probe.go";
 
 /// Expects `./probe` to have been built.
 fn assert_skipped_in_a_chroot(

@@ -73,9 +73,10 @@ cases! {
             "mkdir -p s/{a,b,c}; echo a >s/a/f; echo b >s/b/f; echo old >s/c/f; ln s/c/f s/link
             unladen run --scratch s --keep s/a/f -- sh -c 'rm -r s/a; mv s/b s/a'
             unladen run --scratch s --keep s/c -- sh -c 'echo new >s/link'
-            cat s/a/f s/c/f",
+            cat s/a/f s/c/f; ln -f s/c/f s/link; unladen run --scratch s --keep s/b -- touch s/link",
             "b new",
-        );
+        )
+        .says("did not produce");
     }
 
     #[needs(Root)]
@@ -145,6 +146,60 @@ cases! {
         sh.prints(&script, "125").says("s/out: it is more than 400 directories deep");
         sh.prints("mkdir -p s/out/m; mount -t tmpfs m s/out/m; status unladen run --scratch s --keep s/out -- echo", "125")
             .says("because of the mount at");
+    }
+
+    #[needs(USER)]
+    fn a_directory_replaced_meanwhile_is_not_overwritten_with_a_damaged_copy(sh: &Shell) {
+        for meanwhile in ["unladen run --scratch s --keep s/out -- touch s/out/other", "rm -r s/out/sub"] {
+            let script = format!(
+                r#"rm -rf s go; mkdir -p s/out/sub; touch s/out/old; mkfifo go
+                status unladen run --scratch s --keep s/out --report report -- sh -c 'echo mine >s/out/sub/f; cat go' &
+                exec 7>go; {meanwhile}; exec 7>&-; wait
+                ls s/out/old; cat $(grep -oP '/proc/\d+/fd/\d+' report)/*/*/out/sub/f; {RELEASE}"#
+            );
+            sh.prints(&script, "125 s/out/old mine");
+        }
+    }
+
+    #[needs(USER)]
+    fn a_held_scratch_is_whole_whatever_was_kept(sh: &Shell) {
+        let held = r#"$(grep -oP '"\K/proc/[^"]*' report)"#;
+        sh.prints(
+            &format!(
+                r#"mkdir -p s/out; touch s/out/old s/x
+                status unladen run --scratch s --keep s/out --keep s/new/f --keep s/x/f --report report -- \
+                    sh -c 'cd s; rm x; mkdir x new; touch x/f new/f out/new'
+                ls -A s s/out; ls {held}/out; {RELEASE}
+                status unladen run --scratch s --keep s/out --keep-on-failure --report report -- \
+                    sh -c 'touch s/out/new; false'
+                ls s/out; ls {held}/out; {RELEASE}; await eval '! ls -d s/.unladen* &>/dev/null'"#
+            ),
+            "125 s: out x s/out: old  new old    1 new old  new old",
+        );
+    }
+
+    #[needs(USER)]
+    fn a_redirection_into_a_kept_path_is_refused(sh: &Shell) {
+        sh.prints("mkdir -p s/out; status unladen run --scratch s --keep s/out -- true 5>s/out/log", "125")
+            .says("would replace");
+        sh.prints("unladen run --scratch s --keep s/out -- echo real >s/log; cat s/log", "real");
+    }
+
+    #[needs(Root, Tool("setfacl"))]
+    fn the_copy_inherits_no_acl_and_its_parents_get_their_modes_last(sh: &Shell) {
+        sh.prints(
+            "mkdir -m 777 s; setfacl -dm u:1234:rwx s
+            unladen run --user 65534 --scratch s --keep s/p/out -- \
+                sh -c 'mkdir -p s/p/out; touch s/p/out/f; setfacl -Rbk s/p; chmod 555 s/p'
+            getfacl -Rs s/p; stat -c %a s/p; ls s/p/out",
+            "555 f",
+        );
+    }
+
+    #[needs(Root)]
+    fn a_place_that_cannot_be_written_is_pointed_out_first(sh: &Shell) {
+        sh.prints("mkdir s; unladen run --user 65534 --scratch s --keep s/a/b --dry-run >&2", "")
+            .says("s/a/b will fail");
     }
 
     #[needs(Root, LoopDevices)]

@@ -79,6 +79,36 @@ cases! {
         );
     }
 
+    #[needs(USER, PYTHON, Need::Tool("git"))]
+    fn with_a_copy_they_do_for_an_ordinary_user_too(sh: &Shell) {
+        let script = r#"export HOME=$PWD; git init -q s; git -C s -c user.name=a -c user.email= commit -qm a --allow-empty
+            mkdir s/d; unladen run -q --scratch s,$store,copy=true -- sh -ec '
+                git clone -q s s/clone; python3 -c "import os; os.rename(\"s/d\", \"s/e\")"; ls s'; ls s"#;
+        on_each_store(sh, "ordinary", script, "clone e d");
+    }
+
+    #[needs(USER)]
+    fn files_are_on_the_same_device_as_their_directory(sh: &Shell) {
+        let script = "mkdir s; touch s/old
+            unladen run -q --scratch s,$store -- sh -c 'touch s/new; stat -c %d s s/* | uniq | wc -l'";
+        on_each_store(sh, "ordinary", script, "1");
+    }
+
+    #[needs(USER)]
+    fn a_jobserver_named_in_the_environment_still_connects(sh: &Shell) {
+        sh.prints(
+            r#"mkdir s; mkfifo s/tokens; exec 7<>s/tokens; echo + >&7
+            MAKEFLAGS="-j2 --jobserver-auth=fifo:$PWD/s/tokens" unladen run --scratch s -- timeout 20 head -n1 s/tokens"#,
+            "+",
+        );
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn an_image_stays_within_the_file_size_limit(sh: &Shell) {
+        sh.prints("mkdir s; prlimit --fsize=$((64 << 20)) unladen run --scratch s,store=disk --report report -- true", "");
+        assert_eq!(sh.json("report")["scratch"][0]["size_bytes"], 64 << 20);
+    }
+
     #[needs(Root)]
     fn a_scratch_may_lie_inside_another(sh: &Shell) {
         sh.prints(

@@ -62,9 +62,9 @@ cases! {
         assert!(sh.json("report")["sweeps_shortened"]["rpm"].as_u64().unwrap() >= 6);
     }
 
-    #[needs(Tool("qemu-system-x86_64"), Tool("busybox"), Tool("lsof"))]
+    #[needs(Other("a guest kernel", "$PROJECT/tools/in-guest true"), Tool("lsof"))]
     fn lsof_finishes_at_a_limit_of_a_billion_in_the_guest(sh: &Shell) {
-        // Without short sweeps this takes the best part of an hour there.
+        // Without short sweeps this outlasts the guest's time limit.
         sh.prints(
             r#"IN_GUEST_TIMEOUT=150 $PROJECT/tools/in-guest sh -ec '
                 echo 1073741816 >/proc/sys/fs/nr_open; ulimit -n 1073741816

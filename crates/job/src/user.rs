@@ -72,19 +72,20 @@ impl User {
                 "run unladen as root, in a user namespace that maps this user if in any",
             )
     }
+}
 
-    /// Runs `work` with this user's rights alone.
-    pub fn acting_as<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
-        let (uid, gid, groups) = (geteuid(), getegid(), getgroups()?);
-        set_thread_groups(&self.groups)?;
-        set_thread_res_gid(None, self.gid, None)?;
-        set_thread_res_uid(None, self.uid, None)?;
-        let outcome = work();
-        set_thread_res_uid(None, uid, None)?;
-        set_thread_res_gid(None, gid, None)?;
-        set_thread_groups(&groups)?;
-        Ok(outcome)
-    }
+/// Runs `work` with the rights of `user` alone, or with ours if there is none.
+pub(crate) fn with_rights_of<T>(user: Option<&User>, work: impl FnOnce() -> T) -> io::Result<T> {
+    let Some(user) = user else { return Ok(work()) };
+    let (uid, gid, groups) = (geteuid(), getegid(), getgroups()?);
+    set_thread_groups(&user.groups)?;
+    set_thread_res_gid(None, user.gid, None)?;
+    set_thread_res_uid(None, user.uid, None)?;
+    let outcome = work();
+    set_thread_res_uid(None, uid, None)?;
+    set_thread_res_gid(None, gid, None)?;
+    set_thread_groups(&groups)?;
+    Ok(outcome)
 }
 
 /// Takes these ids as real and effective ones. Works where the saved user is root, which it stays.

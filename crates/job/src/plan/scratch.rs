@@ -20,6 +20,8 @@ pub struct Scratch {
     pub size: Option<u64>,
     /// For a disk store, the directory whose filesystem holds it.
     pub dir: Option<PathBuf>,
+    /// Copy the directory's files into the store, and use no overlay on them.
+    pub copy: bool,
 }
 
 /// Where a scratch directory's writes go.
@@ -44,7 +46,7 @@ impl fmt::Display for Store {
 }
 
 impl Scratch {
-    /// Reads `DIR[,store=memory|disk][,size=SIZE][,dir=PATH]`.
+    /// Reads `DIR[,store=memory|disk][,size=SIZE][,dir=PATH][,copy=true]`.
     ///
     /// A comma starts an option only if a word and `=` follow it, so names may hold commas.
     pub fn parse(word: &OsStr) -> Result<Self, Error> {
@@ -70,8 +72,10 @@ impl Scratch {
             Store,
             Size,
             Dir,
+            Copy,
         }
-        let keys = [("store", Key::Store), ("size", Key::Size), ("dir", Key::Dir)];
+        let keys =
+            [("store", Key::Store), ("size", Key::Size), ("dir", Key::Dir), ("copy", Key::Copy)];
         match spelling::choose("scratch option", key, &keys)? {
             Key::Store => {
                 let stores = [("memory", &Store::Memory), ("disk", &Store::Disk)];
@@ -82,6 +86,10 @@ impl Scratch {
                 bytes => self.size = Some(bytes),
             },
             Key::Dir => self.dir = Some(value.into()),
+            Key::Copy => {
+                let answers = [("true", true), ("false", false)];
+                self.copy = spelling::choose("value of copy=", utf8(value)?, &answers)?;
+            }
         }
         Ok(())
     }
@@ -95,6 +103,9 @@ impl Scratch {
             let shown = size::show(bytes);
             let exact = size::parse(&shown) == Ok(bytes);
             word.push(format!(",size={}", if exact { shown } else { bytes.to_string() }));
+        }
+        if self.copy {
+            word.push(",copy=true");
         }
         if let Some(dir) = &self.dir {
             word.extend([",dir=".as_ref(), dir.as_os_str()]);
@@ -133,7 +144,7 @@ mod tests {
     #[test]
     fn mistakes_name_the_way_out() {
         for (text, advice) in [
-            ("d,sise=1G", "use store, size or dir"),
+            ("d,sise=1G", "use store, size, dir or copy"),
             ("d,store=tape", "use memory or disk"),
             ("d,size=1,5G", "1.5G"),
             ("d,size=0", "512M"),
@@ -150,7 +161,7 @@ mod tests {
 
         #[test]
         fn what_is_accepted_is_written_back(
-            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|dir=[a,/]{0,3}|.=.)){0,3}"
+            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|copy=true|dir=[a,/]{0,3}|.=.)){0,3}"
         ) {
             if let Ok(scratch) = parse(&word) {
                 prop_assert_eq!(Scratch::parse(&scratch.to_word()), Ok(scratch));

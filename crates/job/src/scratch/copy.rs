@@ -201,6 +201,10 @@ fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<bool>
         Ok(_) | Err(Errno::NOTSUP) => {}
         Err(error) => return Err(error.into()),
     }
+    // The copy may have inherited these from its new directory.
+    for acl in ["system.posix_acl_access", "system.posix_acl_default"] {
+        let _ = fs::fremovexattr(to, acl);
+    }
     let mut complete = true;
     // A file's SELinux label belongs to its place, and a scratch has labels of its own.
     let is_carried = |name: &&[u8]| !name.is_empty() && *name != b"security.selinux";

@@ -4,6 +4,7 @@
 //! dies, it removes the stores that the kernel would not. It is started before the job, because
 //! afterwards unladen's PID namespace takes no more processes.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
@@ -14,11 +15,15 @@ use unladen_sys::signal::{self, Queue};
 use unladen_sys::{descriptors, process};
 
 use super::directory_store::DirectoryStore;
+use super::staging::Leftover;
 use super::store::Store;
 use crate::launch::channel::{Channel, fork_with_channel, wait_for_input};
+use crate::user::{User, with_rights_of};
 
 #[derive(Serialize, Deserialize)]
 enum Order {
+    /// Remove this, whose directory comes with the message, on release.
+    Discard(OsString),
     Hold,
     Leave,
 }
@@ -30,16 +35,17 @@ pub(super) struct Custodian {
 }
 
 impl Custodian {
-    pub fn start(stores: &[Store]) -> io::Result<Self> {
+    pub fn start(stores: &[Store], user: Option<&User>) -> io::Result<Self> {
         let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
         let mut kept: Vec<_> = directories.iter().flat_map(|store| store.descriptors()).collect();
+        kept.extend(stores.iter().map(|store| store.root().as_raw_fd()));
         let (pid, channel) = fork_with_channel(|front| {
             kept.push(front.as_raw_fd());
             signal::block_all();
             let _ = setsid();
             let _ = std::env::set_current_dir("/");
             process::rename(c"scratch-holder");
-            descriptors::shed_and_finish(&kept, || serve(&front, &directories))
+            descriptors::shed_and_finish(&kept, || serve(&front, &directories, user))
         })?;
         // Once it answers it holds none of the job's streams, and a kill of our group misses it.
         channel.receive().ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -47,7 +53,11 @@ impl Custodian {
     }
 
     /// Returns the process to kill for release, or `None` if it is gone already.
-    pub fn hold(mut self) -> Option<Pid> {
+    pub fn hold(mut self, old_versions: &[Leftover]) -> Option<Pid> {
+        for old in old_versions {
+            let order = Order::Discard(old.path.clone().into());
+            self.channel.send_with(&order, Some(old.parent.as_fd())).ok()?;
+        }
         self.channel.send(&Order::Hold);
         self.holds = self.channel.receive().is_some();
         self.holds.then_some(self.pid)
@@ -63,22 +73,30 @@ impl Drop for Custodian {
     }
 }
 
-fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore]) {
+fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore], user: Option<&User>) {
     let Ok(signals) = Queue::open() else { return };
     front.send(&());
-    match front.receive() {
-        Some(Order::Leave) => return,
-        Some(Order::Hold) => {
-            // A signal from before now was not meant as a release.
-            while signals.take().is_some() {}
-            front.send(&());
-            let is_release = |number| matches!(number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP);
-            while !signals.take().is_some_and(|received| is_release(received.number)) {
-                wait_for_input(&[signals.as_fd()], None);
+    let mut old_versions = Vec::new();
+    while let Some((order, descriptor)) = front.receive_with() {
+        match order {
+            Order::Leave => return,
+            Order::Discard(path) => old_versions.extend(
+                descriptor.map(|parent| Leftover { parent: parent.into(), path: path.into() }),
+            ),
+            Order::Hold => {
+                // A signal from before now was not meant as a release.
+                while signals.take().is_some() {}
+                front.send(&());
+                let is_release =
+                    |number| matches!(number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP);
+                while !signals.take().is_some_and(|received| is_release(received.number)) {
+                    wait_for_input(&[signals.as_fd()], None);
+                }
+                break;
             }
         }
-        None => {}
     }
+    let _ = with_rights_of(user, || old_versions.iter().for_each(|old| drop(old.remove())));
     for directory in directories {
         // A job that is being killed may write a little longer.
         for _ in 0..50 {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, getrlimit};
 use unladen_sys::loop_device::LoopDevice;
 
 use super::directory_store::DEFAULT_PARENT;
@@ -34,8 +35,8 @@ pub(super) fn create(scratch: &Scratch) -> Result<(LoopDevice, u64)> {
     }?;
     let space = rustix::fs::fstatvfs(&image).context("cannot measure the free space")?;
     // A larger image would lose writes where it should refuse them.
-    let bytes =
-        (space.f_bavail * space.f_frsize).min(scratch.size.unwrap_or(u64::MAX)).min(LARGEST);
+    let caps = [scratch.size, getrlimit(Resource::Fsize).current, Some(LARGEST)];
+    let bytes = caps.into_iter().flatten().fold(space.f_bavail * space.f_frsize, u64::min);
     if bytes < SMALLEST {
         return Err(Error::new(format_args!("{} is too small for one", size::show(bytes)))
             .way_out("give it at least 1M of size= and of free disk"));

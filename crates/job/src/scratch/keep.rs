@@ -1,77 +1,147 @@
-//! `--keep`: replacing a real path with the job's version of it, atomically and durably.
+//! `--keep`: which paths are replaced with the job's version, and in what order.
 //!
-//! Each path is copied beside its destination, flushed, and exchanged with the old one, which is
-//! removed only when the exchange is on disk.
+//! Every path is [staged](super::staging) before any is put in place. The overlay reads the real
+//! files, so only while they are untouched is a held scratch sure to be whole.
 
-use std::ffi::{OsStr, OsString};
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
-use std::rc::Rc;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, RenameFlags, fsync, renameat, renameat_with, statat};
-use rustix::io::Errno;
-use unladen_sys::flush;
+use rustix::fs::{Mode, OFlags, ResolveFlags, fstat, openat2};
+use unladen_sys::descriptors;
 
-use super::copy::{Copier, Entry};
 use super::layer::Layer;
-use super::{Scratches, tree};
+use super::region::Region;
+use super::staging::{Leftover, Stager};
 use crate::error::{Context, Error, Result};
 use crate::report::Report;
-use crate::setup::Setup;
+use crate::user::{User, with_rights_of};
 
-/// A finished copy under a temporary name. Whatever has that name at the end is removed.
-struct Staged<'a> {
-    path: &'a Path,
-    layer: &'a Layer,
-    parent: Rc<OwnedFd>,
-    temporary: OsString,
+pub(super) struct KeptPath {
+    path: PathBuf,
+    layer: usize,
+    /// The real directory there when the job started, held open so that its number is not reused.
+    original: Option<OwnedFd>,
 }
 
-pub(super) fn copy_out(scratches: &Scratches, setup: &Setup, report: &mut Report) {
-    let mut changed = Vec::new();
-    for path in &setup.keep {
-        match scratches.layer_to_keep(path) {
-            Ok(layer) if layer.is_untouched(relative(path, layer)) => not_produced(path, report),
-            Ok(layer) => changed.push((path.as_path(), layer)),
-            Err(error) => report.errors.push(error),
+impl KeptPath {
+    /// Fails if it is already clear that replacing `path` would be impossible or lose data.
+    pub fn new(path: &Path, layers: &[Layer], passed_through: &[Region]) -> Result<Self> {
+        let regions = layers.iter().map(|layer| &layer.region).chain(passed_through);
+        let mount = regions.map(|region| (&region.path, region.passes_through)).find(
+            |(point, passes_through)| {
+                point.starts_with(path) || *passes_through && path.starts_with(point)
+            },
+        );
+        let layer = layers.iter().rposition(|layer| path.starts_with(&layer.region.path));
+        let (Some(layer), None) = (layer, mount) else {
+            return Err(Error::new(format_args!(
+                "--keep {} cannot be replaced in one step because of the mount at {}",
+                path.display(),
+                mount.map_or(path, |(point, _)| point).display(),
+            ))
+            .way_out("keep paths that hold no mount and no other scratch"));
+        };
+        if let Some(file) = files_open_for_writing().find(|file| file.starts_with(path)) {
+            return Err(Error::new(format_args!(
+                "--keep {} would replace {}, which was opened for the job to write to",
+                path.display(),
+                file.display(),
+            ))
+            .way_out("redirect to a file elsewhere, or let the job open it"));
+        }
+        Ok(Self { path: path.into(), layer, original: real_directory(path, &layers[layer]) })
+    }
+
+    /// If the directory under the overlay was replaced, the job's view of it has lost files.
+    fn check_original(&self, layer: &Layer) -> Result<()> {
+        let inode = |directory: &OwnedFd| fstat(directory).map(|status| status.st_ino).ok();
+        let now = real_directory(&self.path, layer);
+        match &self.original {
+            Some(then) if inode(then) != now.as_ref().and_then(inode) => {
+                Err(Error::new("another program replaced or removed it while the job ran"))
+            }
+            _ => Ok(()),
         }
     }
-    let Some(user) = &setup.user else { return replace_all(&changed, report) };
-    let acted = user.acting_as(|| replace_all(&changed, report));
-    report.errors.extend(acted.context("cannot take on the rights of --user for --keep").err());
 }
 
-fn replace_all(paths: &[(&Path, &Layer)], report: &mut Report) {
-    let mut copier = Copier::default();
-    // All are copied before any is renamed, so that links between them can be made.
-    let mut copies = Vec::new();
-    for &(path, layer) in paths {
-        match stage(path, layer, &mut copier) {
-            Ok(Some(staged)) => copies.push(staged),
-            Ok(None) => not_produced(path, report),
-            Err(error) => report.errors.push(not_kept(path, error)),
+fn real_directory(path: &Path, layer: &Layer) -> Option<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::NO_SYMLINKS;
+    openat2(&layer.region.real, layer.relative(path), flags, Mode::empty(), resolve).ok()
+}
+
+/// The real files that the job inherits for writing, such as a redirected standard output.
+fn files_open_for_writing() -> impl Iterator<Item = PathBuf> {
+    let numbers = (0..=2).chain(descriptors::inherited().unwrap_or_default());
+    numbers.filter_map(|number| {
+        let link = PathBuf::from(format!("/proc/self/fd/{number}"));
+        // The link's mode shows the access that the file was opened for.
+        let access = Mode::from_raw_mode(link.symlink_metadata().ok()?.permissions().mode());
+        let has_content = link.metadata().ok()?.is_file();
+        link.read_link().ok().filter(|_| has_content && access.contains(Mode::WUSR))
+    })
+}
+
+/// Returns the old versions, which are still on disk under temporary names.
+pub(super) fn copy_out(
+    paths: &[KeptPath],
+    layers: &[Layer],
+    user: Option<&User>,
+    report: &mut Report,
+) -> Vec<Leftover> {
+    let (untouched, changed): (Vec<_>, Vec<_>) =
+        paths.iter().partition(|kept| layers[kept.layer].is_untouched(&kept.path));
+    untouched.into_iter().for_each(|kept| not_produced(&kept.path, report));
+    let replaced = with_rights_of(user, || replace_all(&changed, layers, report));
+    replaced.context("cannot take on the rights of --user for --keep").unwrap_or_else(|error| {
+        report.errors.push(error);
+        Vec::new()
+    })
+}
+
+fn replace_all(paths: &[&KeptPath], layers: &[Layer], report: &mut Report) -> Vec<Leftover> {
+    let (mut stager, mut copies) = (Stager::default(), Vec::new());
+    let errors_before = report.errors.len();
+    for kept in paths {
+        let layer = &layers[kept.layer];
+        match stager.stage(&kept.path, layer, || kept.check_original(layer)) {
+            Ok(Some(copy)) => copies.push(copy),
+            Ok(None) => not_produced(&kept.path, report),
+            Err(cause) => report.errors.push(not_kept(&kept.path, cause)),
         }
     }
-    for staged in copies {
-        let path = staged.path;
-        match staged.publish() {
-            Ok(()) => report.kept.push(path.to_string_lossy().into_owned()),
-            Err(error) => report.errors.push(not_kept(path, error)),
+
+    let all_staged = report.errors.len() == errors_before;
+    let mut old_versions = Vec::new();
+    for copy in copies {
+        let published = match all_staged {
+            true => copy.publish(),
+            false => Err(Error::new("nothing is replaced unless everything can be")),
+        };
+        match published {
+            Ok(()) => {
+                report.kept.push(copy.path.to_string_lossy().into_owned());
+                old_versions.push(copy.leftover);
+            }
+            Err(cause) => {
+                let _ = copy.leftover.remove();
+                report.errors.push(not_kept(copy.path, cause));
+            }
         }
-        let left = path.with_file_name(&staged.temporary);
-        let removed = staged
-            .discard()
-            .advise(format_args!("cannot remove {}", left.display()), "do so by hand");
-        report.notices.extend(removed.err().map(|error| error.to_string()));
     }
-    if copier.inexact > 0 {
+    let finished =
+        stager.finish_parents().context("cannot set the mode of a kept path's directory");
+    report.errors.extend(finished.err());
+    if stager.inexact() > 0 && !report.kept.is_empty() {
         report.notices.push(format!(
             "{} kept files lack their owner, set-id bits or extended attributes, which this user \
              or filesystem cannot give them",
-            copier.inexact
+            stager.inexact()
         ));
     }
+    old_versions
 }
 
 fn not_produced(path: &Path, report: &mut Report) {
@@ -81,101 +151,4 @@ fn not_produced(path: &Path, report: &mut Report) {
 
 fn not_kept(path: &Path, cause: Error) -> Error {
     Error::new(format_args!("{} was not kept and stays as it was: {cause}", path.display()))
-}
-
-fn relative<'a>(path: &'a Path, layer: &Layer) -> &'a Path {
-    path.strip_prefix(&layer.region.path).unwrap_or(path)
-}
-
-/// Returns `None` if the job left nothing at `path`.
-fn stage<'a>(path: &'a Path, layer: &'a Layer, copier: &mut Copier) -> Result<Option<Staged<'a>>> {
-    let (Some(parents), Some(name)) = (relative(path, layer).parent(), path.file_name()) else {
-        return Ok(None);
-    };
-    let sources = match open_parents(&layer.view, parents, name) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        sources => sources.context("cannot reach it on the scratch")?,
-    };
-    copier.flushes_each = !layer.region.is_on_disk;
-    copier.unindexed_upper = layer.unindexed_upper();
-    let mut parent = layer.region.real.clone();
-    for (name, source) in parents.iter().zip(&sources[1..]) {
-        let opened = open_or_recreate(&parent, name, source, copier);
-        parent = Rc::new(opened.context("cannot reach its real directory")?);
-    }
-    let staged = Staged { path, layer, parent, temporary: tree::unique_name(".unladen-keep") };
-    let from = Entry { directory: sources[sources.len() - 1].as_fd(), name };
-    match copier.copy(from, path, &staged.parent, &staged.temporary) {
-        Ok(()) => Ok(Some(staged)),
-        Err(error) => {
-            let _ = staged.discard();
-            Err(error)
-        }
-    }
-}
-
-/// Opens `top` and each directory of `parents`, and checks that the last one holds `name`.
-fn open_parents(top: &OwnedFd, parents: &Path, name: &OsStr) -> io::Result<Vec<OwnedFd>> {
-    let mut opened = vec![top.try_clone()?];
-    for parent in parents {
-        opened.push(open_parent(&opened[opened.len() - 1], parent)?);
-    }
-    statat(&opened[opened.len() - 1], name, AtFlags::SYMLINK_NOFOLLOW)?;
-    Ok(opened)
-}
-
-fn open_parent(directory: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
-    tree::open_directory(directory, name).map_err(|error| match Errno::from_io_error(&error) {
-        Some(Errno::NOTDIR | Errno::LOOP) => {
-            io::Error::other(format!("{} is a symbolic link or a file", name.display()))
-        }
-        _ => error,
-    })
-}
-
-/// Opens a real directory, first making it like `model` if only the job had it.
-fn open_or_recreate(
-    parent: &OwnedFd,
-    name: &OsStr,
-    model: &OwnedFd,
-    copier: &mut Copier,
-) -> io::Result<OwnedFd> {
-    match open_parent(parent, name) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let directory = tree::make_directory(parent, name)?;
-            copier.copy_metadata(model.as_fd(), directory.as_fd())?;
-            fsync(parent)?;
-            Ok(directory)
-        }
-        opened => opened,
-    }
-}
-
-impl Staged<'_> {
-    fn publish(&self) -> Result<()> {
-        let name = self.path.file_name().unwrap_or_default();
-        if self.layer.region.is_on_disk {
-            flush::filesystem(self.layer.region.real.as_fd()).context("cannot flush the copy")?;
-        }
-        let rename =
-            |flags| renameat_with(&self.parent, &self.temporary, &self.parent, name, flags);
-        let exchanged = rename(RenameFlags::EXCHANGE);
-        match exchanged {
-            // There is no old one, or no exchange on this filesystem. A file needs none.
-            Err(Errno::NOENT | Errno::INVAL) => {
-                renameat(&self.parent, &self.temporary, &self.parent, name)
-            }
-            other => other,
-        }
-        .context("cannot put the copy in its place in one step")?;
-        fsync(&self.parent).context("cannot flush its directory").inspect_err(|_| {
-            if exchanged.is_ok() {
-                let _ = rename(RenameFlags::EXCHANGE);
-            }
-        })
-    }
-
-    fn discard(self) -> io::Result<()> {
-        tree::remove(self.parent.as_fd(), &self.temporary)
-    }
 }

@@ -3,93 +3,19 @@
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, StatVfsMountFlags, XattrFlags};
-use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive};
+use rustix::fs::{FileType, Stat, XattrFlags};
+use rustix::mount::{mount, mount_bind};
 
 use super::copy::{self, Copier, Entry};
-use super::store::Store;
+use super::region::Region;
 use super::tree::{self, handle};
 use crate::error::{Context, Result};
-use crate::mounts::{Medium, Mounts, SCRATCH_SOURCE, identify};
-use crate::plan::Scratch;
-
-/// A scratch directory, or a mount beneath one, which an overlay on that directory would hide.
-pub(super) struct Region {
-    pub path: PathBuf,
-    pub real: Rc<OwnedFd>,
-    /// The index of the scratch whose store takes the writes.
-    pub scratch: usize,
-    pub is_whole_scratch: bool,
-    /// It is shown as it is, because nothing stored can be changed through it.
-    pub passes_through: bool,
-    pub is_proc: bool,
-    /// Whether the real filesystem is one that `syncfs` puts on disk.
-    pub is_on_disk: bool,
-    kind: FileType,
-}
-
-impl Region {
-    /// Opens every region. A region comes before those inside it.
-    pub fn survey(scratches: &[Scratch], mounts: &Mounts) -> Result<Vec<Self>> {
-        let owner =
-            |path: &Path| scratches.iter().rposition(|scratch| path.starts_with(&scratch.path));
-        let is_visible =
-            |id, point: &Path| identify(CWD, point).is_ok_and(|at| at.stx_mnt_id == id);
-        let beneath =
-            mounts.iter().filter(|m| owner(&m.point).is_some() && is_visible(m.id, &m.point));
-        let mut paths: Vec<_> = beneath.map(|mount| &mount.point).collect();
-        paths.extend(scratches.iter().map(|scratch| &scratch.path));
-        paths.sort();
-        paths.dedup();
-
-        let open = |(path, scratch): (&PathBuf, usize)| -> io::Result<Self> {
-            let kind = FileType::from_raw_mode(identify(CWD, path)?.stx_mode.into());
-            let mount = mounts.containing(path);
-            let is_whole_scratch = scratches[scratch].path == *path;
-            let is_inert = mount.is_some_and(|m| m.read_only || m.medium() == Medium::Virtual);
-            let passes_through =
-                !is_whole_scratch && (is_inert || !(kind.is_dir() || kind.is_file()));
-            let access = if passes_through { OFlags::PATH } else { OFlags::RDONLY };
-            Ok(Self {
-                real: Rc::new(rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::empty())?),
-                is_proc: mount.is_some_and(|m| m.kind == "proc" && m.root == Path::new("/")),
-                is_on_disk: mount.is_some_and(|mount| mount.medium() == Medium::Disk),
-                path: path.clone(),
-                scratch,
-                is_whole_scratch,
-                passes_through,
-                kind,
-            })
-        };
-        let owned = paths.into_iter().filter_map(|path| Some((path, owner(path)?)));
-        owned
-            .map(|at| {
-                open(at).context(format_args!("cannot open {} for --scratch", at.0.display()))
-            })
-            .collect()
-    }
-
-    pub fn pass_through(&self) -> Result<()> {
-        mount_bind_recursive(handle(&self.real), &self.path).context(format_args!(
-            "cannot show the mount at {} on the scratch",
-            self.path.display()
-        ))
-    }
-
-    /// The real mount's restrictions, which a scratch must not lift.
-    pub fn restrictions(&self) -> io::Result<MountFlags> {
-        let real = rustix::fs::fstatvfs(&self.real)?.f_flag;
-        let mut flags = MountFlags::empty();
-        flags.set(MountFlags::NOSUID, real.contains(StatVfsMountFlags::NOSUID));
-        flags.set(MountFlags::NODEV, real.contains(StatVfsMountFlags::NODEV));
-        flags.set(MountFlags::NOEXEC, real.contains(StatVfsMountFlags::NOEXEC));
-        Ok(flags)
-    }
-}
+use crate::mounts::SCRATCH_SOURCE;
+use crate::plan::{Scratch, Store};
 
 pub(super) struct Layer {
     pub region: Region,
@@ -105,11 +31,16 @@ struct Overlay {
 }
 
 impl Layer {
-    pub fn mount(region: Region, store: &Store, number: usize) -> Result<Self> {
+    pub fn mount(
+        region: Region,
+        scratch: &Scratch,
+        store: BorrowedFd<'_>,
+        number: usize,
+    ) -> Result<Self> {
         let attempt = format!("cannot put a scratch over {}", region.path.display());
-        let home = tree::make_directory(store.root(), number.to_string()).context(&attempt)?;
+        let home = tree::make_directory(store, number.to_string()).context(&attempt)?;
         let overlay = match region.kind.is_dir() {
-            true => cover_directory(&region, &home, store.is_memory(), &attempt)?,
+            true => cover_directory(&region, &home, scratch, &attempt)?,
             false => cover_file(&region, &home).map(|()| None).context(&attempt)?,
         };
         let view = File::open(&region.path).context(&attempt)?.into();
@@ -122,14 +53,26 @@ impl Layer {
         Some((self.region.path.clone(), overlay.upper.clone()))
     }
 
-    /// Whether it is certain that the job changed nothing at or beneath `relative`.
-    pub fn is_untouched(&self, relative: &Path) -> bool {
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.region.path).unwrap_or(path)
+    }
+
+    /// Whether it is certain that the job changed nothing at or beneath `path`.
+    pub fn is_untouched(&self, path: &Path) -> bool {
         let Some(overlay) = &self.overlay else { return false };
+        let relative = self.relative(path);
         // A file with several names can be changed through any of them, and is then indexed.
         // Names with a `#` are the overlay's temporary files.
         let indexed = overlay.index().and_then(tree::entries).unwrap_or_default();
         if indexed.iter().any(|name| !name.as_encoded_bytes().starts_with(b"#")) {
-            return false;
+            let mut has_links = false;
+            tree::visit(self.region.real.as_fd(), relative, &mut |status: &Stat| {
+                has_links |=
+                    !FileType::from_raw_mode(status.st_mode).is_dir() && status.st_nlink > 1;
+            });
+            if has_links {
+                return false;
+            }
         }
         let mut directory = overlay.upper.clone();
         for name in relative {
@@ -151,12 +94,15 @@ impl Layer {
 fn cover_directory(
     region: &Region,
     home: &OwnedFd,
-    in_memory: bool,
+    scratch: &Scratch,
     attempt: &str,
 ) -> Result<Option<Overlay>> {
     let features = overlay_features(home);
     let has_files = !tree::is_empty(&region.real).context(attempt)?;
-    if has_files && let Some(features) = features {
+    if has_files
+        && !scratch.copy
+        && let Some(features) = features
+    {
         let overlay = Overlay::prepare(region, home, "over").context(attempt)?;
         if overlay.mount(region, &region.real, features).is_ok() {
             return Ok(Some(overlay));
@@ -168,12 +114,12 @@ fn cover_directory(
     for name in &tree::entries(&region.real).context(attempt)? {
         let from = Entry { directory: region.real.as_fd(), name };
         copier.copy(from, &region.path.join(name), &overlay.upper, name).advise(
-            format_args!("{attempt}: no overlay is possible there, so its files are copied"),
+            format_args!("{attempt} by copying its files, as copy=true or this kernel demands"),
             "make them readable, or raise size=",
         )?;
     }
     copier.copy_metadata(region.real.as_fd(), overlay.upper.as_fd()).context(attempt)?;
-    if in_memory {
+    if scratch.store == Store::Memory {
         mount_bind(handle(&overlay.upper), &region.path).context(attempt)?;
     } else {
         // On a disk, only a volatile overlay makes flushes free.
@@ -210,9 +156,11 @@ impl Overlay {
         tree::open_directory(&self.work, "index")
     }
 
+    /// Without `xino`, files would seem to be on another device than their directory, and the likes
+    /// of `tar --one-file-system` would skip them.
     fn mount(&self, region: &Region, lower: &OwnedFd, features: &str) -> io::Result<()> {
         let options = CString::new(format!(
-            "lowerdir={},upperdir={},workdir={},volatile,xino=auto,{features}",
+            "lowerdir={},upperdir={},workdir={},volatile,xino=on,{features}",
             handle(lower).display(),
             handle(&self.upper).display(),
             handle(&self.work).display(),

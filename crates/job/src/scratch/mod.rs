@@ -1,6 +1,6 @@
 //! `--scratch`: directories whose contents the job sees, and where its writes are thrown away.
 //!
-//! A [store](store) takes the writes, and a [layer](layer) shows them over the real directory. All
+//! A [store] takes the writes, and a [layer] shows them over the real directory. All
 //! of it is mounted in a private namespace, so it ends with unladen however unladen ends.
 
 mod copy;
@@ -10,11 +10,13 @@ mod image;
 mod keep;
 mod layer;
 mod namespace;
+mod region;
+mod staging;
 mod store;
 mod tree;
 mod usage;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -23,12 +25,16 @@ use rustix::mount::{UnmountFlags, unmount};
 pub(crate) use namespace::View;
 
 use self::custodian::Custodian;
-use self::layer::{Layer, Region};
+use self::keep::KeptPath;
+use self::layer::Layer;
+use self::region::Region;
+use self::staging::Leftover;
 use self::store::Store;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::mounts::Mounts;
 use crate::report::{Held, Report};
 use crate::setup::Setup;
+use crate::user::with_rights_of;
 
 /// The mounted scratch directories of one job. Dropping them releases them.
 pub(crate) struct Scratches {
@@ -39,6 +45,7 @@ pub(crate) struct Scratches {
     stores: Vec<Store>,
     /// Mounts beneath a scratch directory that hold no data, or cannot be written.
     passed_through: Vec<Region>,
+    kept: Vec<KeptPath>,
     custodian: Option<Custodian>,
 }
 
@@ -70,13 +77,14 @@ impl Scratches {
             stores: stores.collect::<Result<_>>()?,
             passed_through: Vec::new(),
             mounted: Mounted::default(),
+            kept: Vec::new(),
             custodian: None,
         };
         for region in regions {
-            scratches.cover(region)?;
+            scratches.cover(region, setup)?;
         }
         for path in &setup.keep {
-            scratches.layer_to_keep(path)?;
+            scratches.kept.push(KeptPath::new(path, &scratches.layers, &scratches.passed_through)?);
         }
         if let Some(inside) = working_directory.filter(|path| scratches.view().covers(path)) {
             std::env::set_current_dir(&inside)
@@ -84,13 +92,13 @@ impl Scratches {
         }
         let may_hold = setup.keep_on_failure || !setup.keep.is_empty();
         if may_hold || scratches.stores.iter().any(|store| store.directory().is_some()) {
-            let custodian = Custodian::start(&scratches.stores);
+            let custodian = Custodian::start(&scratches.stores, setup.user.as_ref());
             scratches.custodian = Some(custodian.context("cannot start the scratch's custodian")?);
         }
         Ok(Some(scratches))
     }
 
-    fn cover(&mut self, region: Region) -> Result<()> {
+    fn cover(&mut self, region: Region, setup: &Setup) -> Result<()> {
         let store = &mut self.stores[region.scratch];
         if region.is_whole_scratch && store.attach(&region)? {
             self.mounted.0.push(region.path.clone());
@@ -100,28 +108,11 @@ impl Scratches {
             region.pass_through()?;
             self.passed_through.push(region);
         } else {
-            self.layers.push(Layer::mount(region, store, self.layers.len())?);
+            let scratch = &setup.scratch[region.scratch];
+            self.layers.push(Layer::mount(region, scratch, store.root(), self.layers.len())?);
         }
         self.mounted.0.push(path);
         Ok(())
-    }
-
-    /// The layer that holds `path`, which must be on one filesystem to be replaced in one step.
-    fn layer_to_keep(&self, path: &std::path::Path) -> Result<&Layer> {
-        let layer = self.layers.iter().rfind(|layer| path.starts_with(&layer.region.path));
-        let regions = self.layers.iter().map(|layer| &layer.region).chain(&self.passed_through);
-        let mut in_the_way = regions.filter(|region| {
-            region.path.starts_with(path) || region.passes_through && path.starts_with(&region.path)
-        });
-        match (layer, in_the_way.next()) {
-            (Some(layer), None) => Ok(layer),
-            (_, mount) => Err(Error::new(format_args!(
-                "--keep {} cannot be replaced in one step because of the mount at {}",
-                path.display(),
-                mount.map_or(path, |mount| &mount.path).display(),
-            ))
-            .way_out("keep paths that hold no mount and no other scratch")),
-        }
     }
 
     pub fn view(&self) -> View {
@@ -151,27 +142,47 @@ impl Scratches {
                 "nothing was kept; if its disk is full, free some or lower size=",
             )
         });
-        match intact {
-            Ok(()) => keep::copy_out(&self, setup, report),
-            Err(error) => report.errors.push(error),
-        }
+        let user = setup.user.as_ref();
+        let old_versions = match intact {
+            Ok(()) => keep::copy_out(&self.kept, &self.layers, user, report),
+            Err(error) => {
+                report.errors.push(error);
+                Vec::new()
+            }
+        };
         if !report.errors.is_empty() || (setup.keep_on_failure && !report.exit.is_success()) {
-            self.hold(setup, report);
+            self.hold(setup, &old_versions, report);
+        }
+        if report.held.is_none() {
+            let _ = with_rights_of(user, || {
+                let failures = old_versions.iter().filter_map(|old| old.remove().err());
+                report.notices.extend(failures.map(|error| error.to_string()));
+            });
         }
     }
 
-    fn hold(&mut self, setup: &Setup, report: &mut Report) {
+    /// The overlay still reads the `old_versions` of kept paths, so they stay until the release.
+    fn hold(&mut self, setup: &Setup, old_versions: &[Leftover], report: &mut Report) {
         if setup.is_init {
             report.notices.push("the scratch cannot be held: it ends with this container".into());
             return;
         }
-        let Some(pid) = self.custodian.take().and_then(Custodian::hold) else { return };
+        let Some(pid) = self.custodian.take().and_then(|c| c.hold(old_versions)) else { return };
         self.mounted.0.clear();
         self.stores.iter_mut().for_each(Store::leave_in_place);
         let paths = setup.scratch.iter().map(|s| format!("/proc/{pid}/root{}", s.path.display()));
         let held = Held { pid: pid.as_raw_pid(), paths: paths.collect() };
         let places = held.paths.join(" and ");
         report.notices.push(format!("the scratch is held at {places} until you run: kill {pid}"));
+        if !report.errors.is_empty() {
+            // If real files were removed meanwhile, only the store still lists these.
+            let stores =
+                self.stores.iter().map(|s| format!("/proc/{pid}/fd/{}", s.root().as_raw_fd()));
+            let stores = stores.collect::<Vec<_>>().join(" and ");
+            report
+                .notices
+                .push(format!("the job's own changes, by themselves, are under {stores}"));
+        }
         report.held = Some(held);
     }
 }

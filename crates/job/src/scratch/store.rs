@@ -11,7 +11,7 @@ use rustix::mount::mount;
 use unladen_sys::loop_device::LoopDevice;
 
 use super::directory_store::DirectoryStore;
-use super::layer::Region;
+use super::region::Region;
 use super::usage::Usage;
 use super::{image, tree};
 use crate::error::{Context, Error, Result};
@@ -86,10 +86,6 @@ impl Store {
         directory.or(self.mounted.as_ref().map(AsFd::as_fd)).expect("a store is attached first")
     }
 
-    pub fn is_memory(&self) -> bool {
-        matches!(self.backing, Backing::Memory { .. })
-    }
-
     pub fn directory(&self) -> Option<&DirectoryStore> {
         match &self.backing {
             Backing::Directory(directory) => Some(directory),
@@ -117,7 +113,9 @@ impl Store {
             Backing::Memory { bytes } | Backing::Image { bytes, .. } => Some(*bytes),
             Backing::Directory(directory) => {
                 // The filesystem's own figures include everyone else's files.
-                self.usage.used = tree::disk_usage(directory.root(), 0);
+                let mut blocks = 0;
+                tree::visit(directory.root(), ".".as_ref(), &mut |file| blocks += file.st_blocks);
+                self.usage.used = blocks as u64 * 512;
                 self.usage.peak = self.usage.used;
                 None
             }

@@ -6,7 +6,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, fchmod, fstat, openat, statat, unlinkat};
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, RawDir, Stat, fchmod, fstat, openat, statat, unlinkat,
+};
 use rustix::io::Errno;
 
 use crate::mounts::identify;
@@ -29,19 +31,28 @@ pub(super) fn make_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::R
     open_directory(parent, name)
 }
 
-fn names(directory: impl AsFd) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
-    let entries = Dir::read_from(directory)?;
-    let names = entries.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).into()));
-    Ok(names
-        .filter(|name: &io::Result<OsString>| !name.as_ref().is_ok_and(|n| n == "." || n == "..")))
+/// Unlike `readdir`, this fails on a directory that was removed, or whose lower half was.
+fn first_entries(directory: impl AsFd, most: usize) -> io::Result<Vec<OsString>> {
+    let mut buffer = Vec::with_capacity(32 << 10);
+    let mut entries = RawDir::new(open_directory(directory, ".")?, buffer.spare_capacity_mut());
+    let mut names = Vec::new();
+    while names.len() < most
+        && let Some(entry) = entries.next()
+    {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name => names.push(OsStr::from_bytes(name).into()),
+        }
+    }
+    Ok(names)
 }
 
 pub(super) fn entries(directory: impl AsFd) -> io::Result<Vec<OsString>> {
-    names(directory)?.collect()
+    first_entries(directory, usize::MAX)
 }
 
 pub(super) fn is_empty(directory: impl AsFd) -> io::Result<bool> {
-    Ok(names(directory)?.next().transpose()?.is_none())
+    Ok(first_entries(directory, 1)?.is_empty())
 }
 
 pub(super) fn is_same_mount(one: impl AsFd, other: impl AsFd) -> io::Result<bool> {
@@ -101,16 +112,22 @@ pub(super) fn unique_name(prefix: &str) -> OsString {
     format!("{prefix}-{:016x}", fastrand::u64(..)).into()
 }
 
-/// Roughly the bytes that a tree takes: links count twice, and what cannot be read is left out.
-pub(super) fn disk_usage(directory: BorrowedFd<'_>, depth: usize) -> u64 {
-    let usage_of = |name: OsString| {
-        let status = statat(directory, &name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        let descend = FileType::from_raw_mode(status.st_mode).is_dir() && depth < DEEPEST;
-        let inner = descend.then(|| open_directory(directory, &name).ok()).flatten();
-        let below = inner.map_or(0, |inner| disk_usage(inner.as_fd(), depth + 1));
-        Some(status.st_blocks as u64 * 512 + below)
-    };
-    entries(directory).unwrap_or_default().into_iter().filter_map(usage_of).sum()
+/// Shows `visitor` the file at `path` and all beneath it, except what cannot be read.
+pub(super) fn visit(parent: BorrowedFd<'_>, path: &Path, visitor: &mut impl FnMut(&Stat)) {
+    visit_at(parent, path, visitor, 0);
+}
+
+fn visit_at(parent: BorrowedFd<'_>, path: &Path, visitor: &mut impl FnMut(&Stat), depth: usize) {
+    let Ok(status) = statat(parent, path, AtFlags::SYMLINK_NOFOLLOW) else { return };
+    visitor(&status);
+    if FileType::from_raw_mode(status.st_mode).is_dir()
+        && depth < DEEPEST
+        && let Ok(directory) = open_directory(parent, path)
+    {
+        for name in entries(&directory).unwrap_or_default() {
+            visit_at(directory.as_fd(), name.as_ref(), visitor, depth + 1);
+        }
+    }
 }
 
 #[cfg(test)]

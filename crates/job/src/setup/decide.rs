@@ -182,6 +182,13 @@ impl Decision {
                 );
             }
         }
+        // Not an obstacle, since it can be mended while the job runs and the scratch is held.
+        for path in &host.unwritable {
+            self.notices.push(format!(
+                "--keep {} will fail unless its real directory is made writable for the job's user",
+                path.display()
+            ));
+        }
         self.setup.keep.clone_from(&plan.keep);
         self.setup.keep_flush.clone_from(&plan.keep_flush);
     }
@@ -221,8 +228,9 @@ impl Decision {
         if self.setup.needs_user_namespace {
             self.notices.push(
                 "without CAP_SYS_ADMIN, --scratch runs the job in a user namespace, where sudo, \
-                 setuid programs and chown to other users fail; if it needs them, run unladen as \
-                 root with --user"
+                 setuid programs and chown to other users fail, and renaming or linking what is \
+                 already there can fail without copy=true; running unladen as root with --user \
+                 avoids both"
                     .into(),
             );
         } else if self.setup.has_filter() && !host.is_admin {

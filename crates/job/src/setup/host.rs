@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
 use rustix::process::{Resource, getpid, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities, no_new_privs};
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ use super::Limits;
 use crate::mounts::Mounts;
 use crate::plan::Plan;
 use crate::procfs::Procfs;
+use crate::user::{User, with_rights_of};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Host {
@@ -24,6 +27,8 @@ pub(super) struct Host {
     pub has_no_new_privs: bool,
     pub is_init: bool,
     pub lacks_procfs: bool,
+    /// Those of the plan's `keep` paths whose real directory cannot be written to just now.
+    pub unwritable: Vec<PathBuf>,
     pub outer: Outer,
 }
 
@@ -60,7 +65,7 @@ impl Outer {
 
 impl Host {
     /// Finds out only what `plan` depends on, since a bare launch must be quick.
-    pub fn probe(plan: &Plan) -> Self {
+    pub fn probe(plan: &Plan, user: Option<&User>) -> Self {
         let limits = getrlimit(Resource::Nofile);
         let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
         let mut host = Self {
@@ -89,8 +94,19 @@ impl Host {
                 disposable: on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect()),
             };
         }
+        if !plan.keep.is_empty() {
+            let unwritable =
+                || plan.keep.iter().filter(|path| !can_replace(path)).cloned().collect();
+            let user = user.filter(|_| host.can_change_user);
+            host.unwritable = with_rights_of(user, unwritable).unwrap_or_default();
+        }
         host
     }
+}
+
+fn can_replace(path: &Path) -> bool {
+    let check = |directory| accessat(CWD, directory, Access::WRITE_OK, AtFlags::EACCESS);
+    path.ancestors().skip(1).map(check).find(|found| *found != Err(Errno::NOENT)) == Some(Ok(()))
 }
 
 fn on_scratch(paths: Vec<&PathBuf>) -> Vec<PathBuf> {

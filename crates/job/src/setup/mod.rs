@@ -79,7 +79,7 @@ impl Decision {
             obstacles.push(error);
             None
         });
-        let host = host::Host::probe(&plan);
+        let host = host::Host::probe(&plan, user.as_ref());
         // Naming oneself needs no privilege.
         let user = user.filter(|user| host.can_change_user || !user.is_current());
         let mut decision = decide::decide(&plan, user, &host);
