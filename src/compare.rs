@@ -10,7 +10,7 @@ use anyhow::Context;
 use clap::Args;
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
-use unladen_job::Plan;
+use unladen_job::{Launch, Plan};
 use unladen_weigh::{CompareError, Comparison, Side, Trial};
 
 use crate::json_output::JsonOutput;
@@ -50,6 +50,12 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
+    let launcher = std::env::current_exe().context("cannot find unladen itself; mount /proc")?;
+    if std::process::id() == 1 {
+        // The kernel spares PID 1 from Ctrl-C and `docker stop`, so we run as a job of our own.
+        let again = [launcher.clone().into()].into_iter().chain(std::env::args_os().skip(1));
+        Launch::prepare(&Plan::default())?.supervise(&again.collect::<Vec<_>>())?.exit();
+    }
     let plan = options.plan.into_plan()?;
     let preview = unladen_job::preview(&plan);
     if let Some(obstacle) = preview.obstacles.into_iter().next() {
@@ -57,17 +63,20 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     let output = options.json.as_deref().map(JsonOutput::reserve).transpose()?;
     preview.notices.iter().for_each(messages::notice);
+    if preview.has_outer_run {
+        messages::notice("an outer run's plan applies to both sides, which can hide a gain");
+    }
     if plan == Plan::default() {
         messages::notice("no plan option was given, so both sides are the same; try --fast");
     }
 
-    let launcher = std::env::current_exe().context("cannot find unladen itself; mount /proc")?;
     let mut trial = Trial::new(launcher, plan, options.command);
     trial.runs = options.runs;
     trial.prepare = options.prepare;
     trial.show_output = options.show_output;
     match run_with_progress(&trial) {
         Ok(comparison) => {
+            comparison.notices.iter().for_each(messages::notice);
             messages::line(summary(&comparison));
             output.map(|output| output.write(&comparison)).transpose()?;
             Ok(ExitCode::SUCCESS)

@@ -1,6 +1,6 @@
 //! A JSON document that is due after a job, and is checked before the job starts.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -19,7 +19,17 @@ pub struct JsonOutput {
 impl JsonOutput {
     /// `-` is standard output.
     pub fn reserve(path: &Path) -> anyhow::Result<Self> {
-        Self::open(path).with_context(|| format!("cannot write {}", path.display()))
+        let output = Self::check(path)?;
+        if let Some(file) = output.existing.as_ref().filter(|file| !output.is_stream(file)) {
+            // An old document must not pass for that of a job that never started.
+            file.set_len(0).with_context(|| cannot_write(path))?;
+        }
+        Ok(output)
+    }
+
+    /// Like `reserve`, but leaves an existing file as it is.
+    pub fn check(path: &Path) -> anyhow::Result<Self> {
+        Self::open(path).with_context(|| cannot_write(path))
     }
 
     fn open(path: &Path) -> io::Result<Self> {
@@ -41,21 +51,26 @@ impl JsonOutput {
 
     pub fn write(self, document: &impl Serialize) -> anyhow::Result<()> {
         let text = serde_json::to_string_pretty(document)? + "\n";
-        let attempt = format!("cannot write {}", self.path.display());
+        let attempt = cannot_write(&self.path);
         match self.emptied().and_then(|mut file| file.write_all(text.as_bytes())) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written.context(attempt),
         }
     }
 
-    fn emptied(self) -> io::Result<File> {
-        // Truncating one of these would lose what the job wrote to the same stream.
+    /// Truncating one of these would lose what the job wrote to the same stream.
+    fn is_stream(&self, file: &File) -> bool {
         let streams = ["-", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
-        if let Some(file) = self.existing {
-            let metadata = file.metadata()?;
-            if !metadata.is_file() || streams.iter().any(|stream| self.path.starts_with(stream)) {
+        streams.iter().any(|stream| self.path.starts_with(stream))
+            || !file.metadata().is_ok_and(|metadata| metadata.is_file())
+    }
+
+    fn emptied(mut self) -> io::Result<File> {
+        let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+        if let Some(file) = self.existing.take() {
+            if self.is_stream(&file) {
                 return Ok(file);
-            } else if metadata.nlink() > 0 {
+            } else if self.path.metadata().map(identity).ok() == Some(identity(file.metadata()?)) {
                 return file.set_len(0).map(|()| file);
             }
         }
@@ -63,4 +78,8 @@ impl JsonOutput {
         let _ = std::fs::remove_file(&self.path);
         File::create_new(&self.path)
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

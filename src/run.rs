@@ -38,6 +38,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
     let plan = options.plan.into_plan()?;
     if options.dry_run {
+        options.report.as_deref().map(JsonOutput::check).transpose()?;
         return Ok(dry_run(&plan));
     }
     let launch = Launch::prepare(&plan)?;

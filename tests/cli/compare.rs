@@ -46,6 +46,15 @@ cases! {
         sh.prints("unladen compare --runs 1 --user 65534 --fast -- sh -c 'id -u >>log'; cat log", "65534 65534");
     }
 
+    #[needs(Root)]
+    fn as_pid_1_it_can_be_stopped(sh: &Shell) {
+        sh.prints(
+            "unshare -pf --mount-proc unladen compare -- sh -c 'touch up; exec sleep 600' & await test -e up
+            kill $(</proc/$!/task/$!/children); status wait $!",
+            "143",
+        );
+    }
+
     #[needs(Tool("script"))]
     fn a_terminal_gets_a_progress_bar(sh: &Shell) {
         sh.prints("TERM=xterm script -qec 'stty cols 80; unladen compare --runs 1 -- sleep 0.2' /dev/null >&2", "")

@@ -66,12 +66,12 @@ cases! {
         for (name, plan, job) in [
             ("a", "--flush defer", "echo data | dd of=a/f conv=fsync status=none"),
             ("b", "--flush defer", "echo data >b/f; sync"),
+            ("e", "--fast", "echo data >e/f"),
             ("c", "--flush drop", "echo data >c/f"),
             ("d", "--flush defer", "unshare -m sh -c \"echo data >d/f; sync d/f\""),
         ] {
             sh.prints(&format!("disk {name}; unladen run {plan} -- sh -c '{job}'; on_disk {name} f"), "data");
         }
-        sh.prints("disk e; (cd e; unladen run --fast -- sh -c 'echo data >f'); on_disk e f", "data");
     }
 
     #[needs(Root, LoopDevices)]
@@ -84,7 +84,16 @@ cases! {
 
     #[needs(Root, LoopDevices)]
     fn a_job_can_unmount_what_it_flushed(sh: &Shell) {
-        sh.prints("disk d; unladen run --fast -- bash -c 'flush d/f; umount d'", "ok");
+        sh.prints("disk d; unladen run --fast -- bash -c 'flush d/f; umount d'", "ok").says("unmounted");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn flushes_are_real_on_a_disk_that_the_job_mounted(sh: &Shell) {
+        sh.prints(
+            "export -f disk failing_disk on_disk; unladen run --fast -- bash -ec '
+                failing_disk a; flush a/f; umount a; disk b; echo data >b/f; sync; on_disk b f'",
+            "failed data",
+        );
     }
 
     #[needs(Root, LoopDevices)]
@@ -120,6 +129,7 @@ cases! {
         );
         assert_eq!(sh.json("report")["survivors"][0]["program"], "cat");
         sh.prints("unladen run -q --flush drop -- true", "").is_silent();
+        sh.prints("unladen compare --runs 1 --flush drop -- setsid -f sleep 2", "").says("outlive the job");
     }
 
     #[needs(Tool("sqlite3"))]

@@ -105,6 +105,31 @@ cases! {
         );
     }
 
+    fn a_job_with_a_group_of_its_own_can_still_be_ended(sh: &Shell) {
+        sh.prints("status timeout 1 unladen run -q --fast -- setsid sleep 600", "124");
+        sh.prints(
+            r#"setsid unladen run -q --fast -- timeout 600 sh -c 'echo $$ >pid; exec sleep 600' &
+            await test -s pid; kill -KILL -- -$!; await gone $(<pid)"#,
+            "",
+        );
+    }
+
+    fn a_signal_to_each_of_unladens_processes_reaches_the_job(sh: &Shell) {
+        sh.prints(
+            "unladen run -q --fast -- sh -c 'touch up; exec sleep 600' & await test -e up
+            kill $(</proc/$!/task/$!/children) $!; status wait $!",
+            "143",
+        );
+    }
+
+    #[needs(PYTHON)]
+    fn a_lock_taken_for_the_job_stays_held(sh: &Shell) {
+        let lock = "import fcntl, os, sys; f = open(\"lock\", \"w\"); fcntl.lockf(f, fcntl.LOCK_EX | fcntl.LOCK_NB)";
+        let then_exec = "os.dup2(f.fileno(), 8); os.set_inheritable(f.fileno(), True); os.execvp(sys.argv[1], sys.argv[1:])";
+        sh.prints(&format!("status python3 -c '{lock}; {then_exec}' unladen run -q --fast -- python3 -c '{lock}'"), "1")
+            .says("BlockingIOError");
+    }
+
     fn a_job_can_tell_its_caller_that_it_is_ready(sh: &Shell) {
         sh.prints("trap 'echo told' USR1; unladen run -q --fast -- sh -c 'kill -USR1 $PPID; sleep 0.5'", "told");
     }

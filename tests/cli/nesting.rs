@@ -41,6 +41,10 @@ cases! {
         sh.refuses(&nested("--short-sweeps", "--flush defer")).says("--flush defer to the outer");
     }
 
+    fn compare_warns_of_an_outer_run(sh: &Shell) {
+        sh.prints("unladen run --fast -- unladen compare --runs 1 --fast -- true", "").says("both sides");
+    }
+
     #[needs(USER)]
     fn keep_works_where_the_outer_run_keeps_flushes(sh: &Shell) {
         let inner = "unladen run --scratch s --keep s/out -- touch s/out";

@@ -59,6 +59,8 @@ cases! {
         assert_eq!(sh.json("report")["exit"]["signal"], 15);
         sh.prints("unladen run --report report -- rm report", "");
         assert_eq!(sh.json("report")["exit"]["code"], 0);
+        sh.prints("unladen run --report report -- mv report moved; test -s report", "");
+        sh.prints("status unladen run --report report -- ./absent; wc -c <report", "127 0");
     }
 
     fn names_in_messages_stay_text(sh: &Shell) {

@@ -8,8 +8,9 @@ use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use unladen_sys::flush;
 
-use crate::error::{Context, Error};
+use crate::error::Context;
 use crate::mounts::{Device, Medium, Mount, Mounts};
+use crate::report::Report;
 
 /// The filesystems on which flushes were skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,7 +27,6 @@ pub(crate) struct Debt {
 /// the job from unmounting them.
 pub(crate) struct FinalFlush {
     held: Vec<(PathBuf, OwnedFd, Option<Device>)>,
-    working: Option<Device>,
 }
 
 impl FinalFlush {
@@ -38,27 +38,24 @@ impl FinalFlush {
             let name = mount.map_or(path.into(), |mount| mount.point.clone());
             Some((name, directory, mount.map(|mount| mount.device)))
         };
-        let working = hold(".");
-        let device = working.as_ref().and_then(|(_, _, device)| *device);
-        Self { working: device, held: working.into_iter().chain(hold("/")).collect() }
+        Self { held: [".", "/"].into_iter().filter_map(hold).collect() }
     }
 
-    /// Flushes what is owed and the working directory's filesystem, and returns the failures.
-    pub fn settle(self, mut debt: Debt) -> Vec<Error> {
+    /// Flushes what is owed, and every local disk that the job could have written to.
+    pub fn settle(self, debt: &Debt, report: &mut Report) {
         let mounts = Mounts::ours_if_readable();
-        debt.devices.extend(self.working);
-        if debt.everywhere {
-            let writable = mounts.iter().filter(|mount| !mount.read_only);
-            debt.devices.extend(writable.map(|mount| mount.device));
-        }
-        let mut failures = Vec::new();
         let mut flush_through = |name: &Path, file: &OwnedFd| {
             let flushed = flush::filesystem(file.as_fd()).advise(
                 format_args!("the final flush of the filesystem at {} failed", name.display()),
                 "do not trust what the job wrote there, and see the kernel's log",
             );
-            failures.extend(flushed.err());
+            report.errors.extend(flushed.err());
         };
+        // Other containers' overlays can be many, and their data is on the disks anyway.
+        let is_local = |mount: &Mount| mount.medium() == Medium::Disk && mount.kind != "overlay";
+        let writable = mounts.iter().filter(|m| !m.read_only && (debt.everywhere || is_local(m)));
+        let mut devices: BTreeSet<_> = writable.map(|mount| mount.device).collect();
+        devices.extend(&debt.devices);
         let mut held = BTreeMap::new();
         for (name, directory, device) in &self.held {
             match device {
@@ -66,8 +63,10 @@ impl FinalFlush {
                 None => flush_through(name, directory),
             }
         }
-        let mut needs_sync = debt.everywhere;
-        for device in debt.devices {
+        devices.extend(held.keys());
+
+        let (mut needs_sync, mut unchecked) = (debt.everywhere, false);
+        for device in devices {
             let medium = mounts.by_device(device).map(Mount::medium);
             if matches!(medium, Some(Medium::Disposable | Medium::Virtual)) {
                 continue;
@@ -77,15 +76,20 @@ impl FinalFlush {
                 flush_through(name, directory);
             } else if let Some((name, file)) = reach(&mounts, device) {
                 flush_through(name, &file);
-            } else {
-                // Unmounted by now, covered, or closed to this user.
-                needs_sync = true;
+            } else if debt.devices.contains(&device) {
+                (needs_sync, unchecked) = (true, true);
             }
         }
         if needs_sync {
             flush::everything();
         }
-        failures
+        if unchecked {
+            report.notices.push(
+                "a filesystem with skipped flushes was unmounted or is out of reach, so a write \
+                 error there would go unreported; --keep-flush keeps its flushes real"
+                    .into(),
+            );
+        }
     }
 }
 

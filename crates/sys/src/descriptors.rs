@@ -23,9 +23,9 @@ fn open() -> io::Result<Vec<RawFd>> {
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
-/// Closes every descriptor that [`inherited`] lists.
-pub fn close_inherited() -> io::Result<()> {
-    for number in inherited()? {
+/// Closes every descriptor that [`inherited`] lists, but those `spared`.
+pub fn close_inherited_except(spared: &[RawFd]) -> io::Result<()> {
+    for number in inherited()?.into_iter().filter(|number| !spared.contains(number)) {
         // SAFETY: nothing in this process owns an inherited descriptor.
         unsafe { libc::close(number) };
     }

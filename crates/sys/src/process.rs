@@ -133,3 +133,9 @@ pub fn own_session() -> Option<Pid> {
     // SAFETY: no pointers are passed.
     Pid::from_raw(unsafe { libc::getsid(0) })
 }
+
+/// Whether `process` is the leader of its process group.
+pub fn leads_group(process: Pid) -> bool {
+    // SAFETY: no pointers are passed.
+    unsafe { libc::getpgid(process.as_raw_pid()) == process.as_raw_pid() }
+}

@@ -9,6 +9,7 @@ use unladen_sys::process::{self, Namespace};
 use unladen_sys::signal::{self, Origin, Queue, Received};
 
 use super::channel::{Channel, fork_with_channel, wait_for_input};
+use super::inherited;
 use super::keeper::{self, ATTEMPT, Ending, Event, Order, Surroundings};
 use super::start::Job;
 use super::terminal::{self, Terminal};
@@ -20,7 +21,6 @@ struct Front {
     keeper: Channel<Order, Event>,
     signals: Queue,
     witness: Witness,
-    leads_group: bool,
     terminal: Option<Terminal>,
 }
 
@@ -37,12 +37,12 @@ pub(super) fn attend(job: &Job<'_>, scratches: Option<&mut Scratches>) -> Result
         view: scratches.as_deref().map(Scratches::view),
         signals: inherited_signals,
         under_job_control: terminal::is_under_job_control(),
+        front_leads_group: process::leads_group(getpid()),
     };
     let (keeper_pid, keeper) =
         fork_with_channel(|front| keeper::keep(job, surroundings, &front)).context(ATTEMPT)?;
 
-    let leads_group = process::own_group() == Some(getpid());
-    let mut front = Front { keeper, signals, witness, leads_group, terminal: None };
+    let mut front = Front { keeper, signals, witness, terminal: None };
     let ending = match front.keeper.receive() {
         Some(Event::Ready) => {
             front.terminal = Terminal::open(keeper_pid);
@@ -64,15 +64,15 @@ pub(super) fn attend(job: &Job<'_>, scratches: Option<&mut Scratches>) -> Result
     ending
 }
 
-fn keeper_lost() -> Error {
+pub(super) fn keeper_lost() -> Error {
     Error::new("the job's supervisor was killed, and the job with it")
-        .way_out("see the kernel's log for the out-of-memory killer")
+        .way_out("if the job does not kill every process, look for the out-of-memory killer")
 }
 
 impl Front {
     /// Lets go of what is the job's alone, so that its peers see it when the job closes something.
     fn start(&self) {
-        let _ = descriptors::close_inherited();
+        let _ = descriptors::close_inherited_except(&inherited::locked_files());
         let _ = descriptors::release_stream(0).and(descriptors::release_stream(1));
         let _ = std::env::set_current_dir("/");
         while let Some(received) = self.signals.take() {
@@ -120,14 +120,13 @@ impl Front {
             while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         }
         if is_for_the_job(received, getpid()) {
-            let to_group = self.witness.saw(number) || is_from_terminal(received);
-            if is_overtaken(number) {
-                return;
-            }
-            if !to_group || !started {
-                self.keeper.send(&Order::Signal(number));
-            } else if self.leads_group {
-                self.keeper.send(&Order::SignalOwnGroup(number));
+            let from_terminal = is_from_terminal(received);
+            let to_group = (self.witness.saw(number) || from_terminal) && started;
+            if !is_overtaken(number) {
+                self.keeper.send(&match to_group {
+                    true => Order::GroupSignal { number, from_terminal },
+                    false => Order::Signal(number),
+                });
             }
         }
     }

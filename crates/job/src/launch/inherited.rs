@@ -1,4 +1,4 @@
-//! The inherited descriptors that a job is meant to have, and that `--close-fds` spares.
+//! The inherited descriptors that must stay open, in the job or on its behalf.
 
 use std::ffi::OsString;
 use std::os::fd::RawFd;
@@ -29,6 +29,19 @@ pub(super) fn wanted(
         }
     }
     wanted
+}
+
+/// The descriptors of files on which this process holds a POSIX lock. A forked job does not
+/// inherit such a lock, and closing any descriptor of the file releases it.
+pub(super) fn locked_files() -> Vec<RawFd> {
+    let numbers = unladen_sys::descriptors::inherited().unwrap_or_default();
+    let file = |number| std::fs::read_link(format!("/proc/self/fd/{number}")).ok();
+    let has_lock = |number: &&RawFd| {
+        let details = std::fs::read_to_string(format!("/proc/self/fdinfo/{number}"));
+        details.is_ok_and(|details| details.contains(" POSIX "))
+    };
+    let locked: Vec<_> = numbers.iter().filter(has_lock).map(|&number| file(number)).collect();
+    numbers.into_iter().filter(|&number| locked.contains(&file(number))).collect()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! leaves the caller's process group, so that neither Ctrl-Z nor a kill of that group takes the
 //! supervisor away from the job's daemons. With a scratch it is PID 1 of the job's namespace.
 
+use std::collections::HashSet;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use rustix::process::{
     setpgid, setsid, wait,
 };
 use serde::{Deserialize, Serialize};
-use unladen_sys::signal::{self, Inherited, Origin, Queue};
+use unladen_sys::signal::{self, Inherited, Origin, Queue, Received};
 use unladen_sys::{descriptors, process};
 
 use super::channel::{Channel, fork_with_channel, wait_for_input};
@@ -30,9 +31,11 @@ pub(super) const ATTEMPT: &str = "cannot start the job";
 pub(super) enum Order {
     Start,
     Signal(i32),
-    /// A signal went to the group that the front leads. Without unladen the job would lead that
-    /// group, so if it has made one of its own, the signal is due there.
-    SignalOwnGroup(i32),
+    /// The witness got this signal too, or a terminal sent it.
+    GroupSignal {
+        number: i32,
+        from_terminal: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +66,8 @@ struct Keeper<'a> {
     listens: bool,
     /// Everything in our PID namespace ends with us.
     is_init: bool,
+    /// Without unladen the job would lead that group, so one that it makes stands for the same.
+    front_leads_group: bool,
 }
 
 /// What the front finds out for the keeper, which may be in other namespaces.
@@ -70,10 +75,12 @@ pub(super) struct Surroundings {
     pub view: Option<View>,
     pub signals: Inherited,
     pub under_job_control: bool,
+    pub front_leads_group: bool,
 }
 
 pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Event, Order>) {
-    let is_init = surroundings.view.is_some();
+    let (is_init, front_leads_group) =
+        (surroundings.view.is_some(), surroundings.front_leads_group);
     let (pid, child, listener) = match fork_job(job, surroundings) {
         Ok(forked) => forked,
         Err(error) => return front.send(&Event::Ended(Err(error))),
@@ -83,7 +90,8 @@ pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Ev
     let mut kept = vec![front.as_raw_fd(), child.as_raw_fd()];
     kept.extend(listener.as_ref().map(AsRawFd::as_raw_fd));
     let listens = listener.is_some();
-    let keeper = Keeper { front, child, pid, ledger: Ledger::open(), listens, is_init };
+    let keeper =
+        Keeper { front, child, pid, ledger: Ledger::open(), listens, is_init, front_leads_group };
     descriptors::shed_and_finish(&kept, || {
         let serve = |listener| supervisor::start(listener, job.setup, keeper.ledger.clone());
         match listener.map_or(Ok(()), serve).and_then(|()| Queue::open()) {
@@ -97,7 +105,7 @@ type Forked = (Pid, Channel<(), Result<()>>, Option<OwnedFd>);
 
 /// Forks the job's main process, which installs its filter and waits for the word to start.
 fn fork_job(job: &Job<'_>, surroundings: Surroundings) -> Result<Forked> {
-    let Surroundings { view, signals, under_job_control } = surroundings;
+    let Surroundings { view, signals, under_job_control, .. } = surroundings;
     if let Some(view) = view {
         set_parent_process_death_signal(Some(Signal::KILL)).context(ATTEMPT)?;
         view.enter()?;
@@ -136,7 +144,7 @@ impl Keeper<'_> {
         match self.follow_job(signals) {
             Some(exit) => self.report(exit),
             // The front was killed, which without unladen would have been the job's fate.
-            None => drop(signal::send(self.pid, libc::SIGKILL)),
+            None => self.signal_as_group(libc::SIGKILL),
         }
         self.ledger.close();
         if self.stays_for_survivors() {
@@ -151,26 +159,55 @@ impl Keeper<'_> {
 
     /// Returns how the job ended, or `None` if the front ended first.
     fn follow_job(&self, signals: &Queue) -> Option<Exit> {
+        // We are outside the group, so whoever signals us too is going from process to process,
+        // as `kill $(pidof unladen)` does, and may well have left the job out.
+        let mut received_too = HashSet::new();
         loop {
             wait_for_input(&[self.front.as_fd(), signals.as_fd()], None);
-            while let Some(received) = signals.take() {
-                // Some servers tell their parent in this way that they are ready.
-                if matches!(received.number, libc::SIGUSR1 | libc::SIGUSR2)
-                    && received.origin == Origin::Process(Some(self.pid))
-                {
-                    self.front.send(&Event::SignalledParent(received.number));
+            let order = self.front.is_ready(Duration::ZERO).then(|| self.front.receive());
+            while let Some(Received { number, origin }) = signals.take() {
+                match (number, origin) {
+                    // Some servers tell their parent in this way that they are ready.
+                    (libc::SIGUSR1 | libc::SIGUSR2, _)
+                        if origin == Origin::Process(Some(self.pid)) =>
+                    {
+                        self.front.send(&Event::SignalledParent(number));
+                    }
+                    (_, Origin::Process(_)) => drop(received_too.insert(number)),
+                    _ => {}
                 }
             }
             if let Some(exit) = self.reap() {
                 return Some(exit);
             }
-            if self.front.is_ready(Duration::ZERO) {
-                match self.front.receive()? {
-                    Order::Start => self.child.send(&()),
-                    Order::Signal(number) => drop(signal::send(self.pid, number)),
-                    Order::SignalOwnGroup(number) => drop(signal::send_to_group(self.pid, number)),
+            let Some(order) = order else { continue };
+            match order? {
+                Order::Start => {
+                    received_too.clear();
+                    self.child.send(&());
+                }
+                Order::GroupSignal { number, from_terminal }
+                    if from_terminal || !received_too.contains(&number) =>
+                {
+                    // A job that left the group has missed it. `timeout` signals the front and
+                    // then the group, and the two can merge, so it is due even if we lead none.
+                    if process::leads_group(self.pid) && (self.front_leads_group || !from_terminal)
+                    {
+                        self.signal_as_group(number);
+                    }
+                }
+                Order::Signal(number) | Order::GroupSignal { number, .. } => {
+                    received_too.remove(&number);
+                    let _ = signal::send(self.pid, number);
                 }
             }
+        }
+    }
+
+    /// Signals the job's own group where that stands for the front's, and otherwise the job.
+    fn signal_as_group(&self, number: i32) {
+        if !self.front_leads_group || signal::send_to_group(self.pid, number).is_err() {
+            let _ = signal::send(self.pid, number);
         }
     }
 

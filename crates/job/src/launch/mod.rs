@@ -43,7 +43,7 @@ pub struct Launch {
 impl Launch {
     /// Fails if the plan asks for something that cannot be had. Changes nothing.
     pub fn prepare(plan: &Plan) -> Result<Self, Error> {
-        let Decision { setup, notices, obstacles } = Decision::on_this_host(plan);
+        let Decision { setup, notices, obstacles, .. } = Decision::on_this_host(plan);
         obstacles.into_iter().next().map_or(Ok(Self { setup, notices }), Err)
     }
 
@@ -78,7 +78,17 @@ pub(crate) fn supervise(setup: &Setup, command: Option<&[OsString]>) -> Result<R
     let started = Instant::now();
     let final_flush = setup.flushes_at_end().then(FinalFlush::before_job);
     let mut scratches = Scratches::mount(setup)?;
-    let ending = front::attend(&Job::new(setup, command), scratches.as_mut())?;
+    let ending = match front::attend(&Job::new(setup, command), scratches.as_mut()) {
+        Ok(ending) => ending,
+        Err(error) => {
+            drop(scratches);
+            // If it was the keeper that was lost, so is its record of what was skipped.
+            if final_flush.is_some() && error == front::keeper_lost() {
+                unladen_sys::flush::everything();
+            }
+            return Err(error);
+        }
+    };
 
     let mut report = Report::new(ending.exit);
     if command.is_none() {
@@ -97,11 +107,11 @@ pub(crate) fn supervise(setup: &Setup, command: Option<&[OsString]>) -> Result<R
     if let Some(final_flush) = final_flush {
         let began = Instant::now();
         tally.debt.everywhere |= setup.flush != Flush::Defer;
-        report.errors.extend(final_flush.settle(tally.debt));
+        final_flush.settle(&tally.debt, &mut report);
         report.flushes.final_flush_seconds = Some(began.elapsed().as_secs_f64());
     }
-    if ending.has_survivors && report.flushes.mode == Flush::Drop {
-        report.notices.push(survivors::warning(&ending.survivors));
+    if ending.has_survivors && (setup.flush == Flush::Drop || setup.outer_flush.is_some()) {
+        report.notices.push(survivors::warning(&ending.survivors, report.flushes.mode));
     }
     report.survivors = ending.survivors;
     report.seconds = started.elapsed().as_secs_f64();

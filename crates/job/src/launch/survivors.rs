@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
+use crate::plan::Flush;
 use crate::procfs::Procfs;
 use crate::report::Survivor;
 
@@ -31,7 +32,7 @@ pub(super) fn list() -> io::Result<Vec<Survivor>> {
     Ok(survivors)
 }
 
-pub(super) fn warning(survivors: &[Survivor]) -> String {
+pub(super) fn warning(survivors: &[Survivor], mode: Flush) -> String {
     let mut names: Vec<_> =
         survivors.iter().map(|s| format!("{} (pid {})", s.program, s.pid)).collect();
     match names.len() {
@@ -39,9 +40,9 @@ pub(super) fn warning(survivors: &[Survivor]) -> String {
         MOST_LISTED => names.push("and perhaps more".into()),
         _ => {}
     }
-    format!(
-        "these outlive the job, and their flushes will always be dropped: {}; restart them \
-         outside unladen, or use --flush defer",
-        names.join(", ")
-    )
+    let fate = match mode {
+        Flush::Drop => "will always be dropped; restart them outside unladen, or use --flush defer",
+        _ => "are skipped until the outer run ends",
+    };
+    format!("these outlive the job: {}. Their flushes {fate}", names.join(", "))
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
-use rustix::process::{Pid, getpgid, getpid, test_kill_process_group};
+use rustix::process::{Pid, getpid, test_kill_process_group};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use unladen_sys::{process, signal};
@@ -40,7 +40,7 @@ impl Terminal {
     /// Hands the terminal on if we have it and the job has left our group. Says whether it did.
     pub fn follow_job(&self) -> bool {
         self.job.is_some_and(|job| {
-            getpgid(Some(job)) == Ok(job)
+            process::leads_group(job)
                 && tcgetpgrp(&self.device) == Ok(self.our_group)
                 && tcsetpgrp(&self.device, job).is_ok()
                 // Some of it may have been stopped for using the terminal meanwhile.

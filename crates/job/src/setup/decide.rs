@@ -31,6 +31,7 @@ pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
 pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
     let mut decision = Decision::default();
     decision.setup.is_init = host.is_init;
+    decision.has_outer_run = host.outer.drops_flushes || host.outer.supervisor.is_some();
     decision.descriptors(plan, host);
     decision.sweeps(plan, host);
     decision.flushes(plan, host);
@@ -127,6 +128,10 @@ impl Decision {
             _ if outer.drops_every_flush => self.refuse(
                 "another program's filter drops every flush here, the final one too",
                 "leave out --flush and --fast, or turn off the likes of nspawn's --suppress-sync",
+            ),
+            Flush::Drop if outer.supervisor.as_ref().is_some_and(|o| o.defers && !o.keep_flush.is_empty()) => self.refuse(
+                "--flush drop would also drop the flushes that an outer run's --keep-flush keeps",
+                "use --flush defer",
             ),
             Flush::Drop => self.setup.flush = Flush::Drop,
             Flush::Defer if outer.drops_flushes => {

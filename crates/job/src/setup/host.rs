@@ -89,7 +89,7 @@ impl Host {
             host.outer = Outer {
                 drops_flushes: flush::ordinary_ones_are_dropped(),
                 drops_every_flush: flush::real_ones_are_dropped(),
-                supervisor: flush::ask_supervisor(&mut vec![0; 16 << 20])
+                supervisor: flush::ask_supervisor(&mut vec![0; 1 << 20])
                     .map(|answer| serde_json::from_slice(answer).unwrap_or_default()),
                 disposable: on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect()),
             };

@@ -65,6 +65,7 @@ pub(crate) struct Decision {
     pub notices: Vec<String>,
     /// What was asked for and cannot be had. With any, the job must not start.
     pub obstacles: Vec<Error>,
+    pub has_outer_run: bool,
 }
 
 impl Decision {

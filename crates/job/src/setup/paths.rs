@@ -1,9 +1,13 @@
 //! Making a plan's paths absolute, so that they can be compared as text.
 
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
 use crate::plan::{Plan, Scratch};
+
+/// How many dangling links are followed, each leading to the next.
+const MOST_LINKS: u32 = 4;
 
 /// Returns the plan with every path resolved, leaving out those that add an obstacle.
 pub(super) fn resolve(plan: &Plan, obstacles: &mut Vec<Error>) -> Plan {
@@ -44,13 +48,24 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 
 /// Resolves the part of `path` that exists, and appends the part that the job may yet create.
 fn future(path: &Path) -> Result<PathBuf> {
+    future_within(path, MOST_LINKS)
+}
+
+fn future_within(path: &Path, links_left: u32) -> Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for component in absolute(path)?.components() {
         match component {
             Component::ParentDir => drop(resolved.pop()),
             other => resolved.push(other),
         }
-        resolved = resolved.canonicalize().unwrap_or(resolved);
+        resolved = match (resolved.canonicalize(), resolved.read_link()) {
+            (Ok(real), _) => real,
+            // A link to something that the job is yet to create.
+            (Err(error), Ok(target)) if error.kind() == ErrorKind::NotFound && links_left > 0 => {
+                future_within(&resolved.with_file_name("").join(target), links_left - 1)?
+            }
+            _ => resolved,
+        };
     }
     Ok(resolved)
 }
@@ -106,5 +121,7 @@ mod tests {
         assert!(keep("build/../other").unwrap_err().contains("no --scratch"));
         assert!(keep("alias").unwrap_err().contains("whole scratch"));
         assert_eq!(future(&top.join("alias/a/../b")), Ok(top.join("build/b")));
+        symlink("alias/later", top.join("dangling")).unwrap();
+        assert_eq!(future(&top.join("dangling/f")), Ok(top.join("build/later/f")));
     }
 }

@@ -65,7 +65,13 @@ impl Flushes {
             Call::Sync | Call::Syncfs if !self.durable_paths.is_empty() => {
                 return Ok(Verdict::Keep);
             }
-            Call::Sync => return Ok(Verdict::DeferEverywhere),
+            Call::Sync => {
+                let (procfs, thread) = (inspector.procfs(), trapped.thread);
+                let namespace =
+                    inspector.with_access(thread, || procfs.link(&format!("{thread}/ns/mnt")))?;
+                let deferrable = self.volumes.are_all_deferrable(procfs, &namespace)?;
+                return Ok(if deferrable { Verdict::DeferEverywhere } else { Verdict::Keep });
+            }
             call if !has_valid_range(call, trapped.width, trapped.arguments) => {
                 return Ok(Verdict::Invalid);
             }

@@ -39,7 +39,7 @@ pub(super) fn names<'a>(
     let names_task = |name: &&[u8]| name[..name.len().min(15)] == *task_name;
     let script = match words.clone().take(2).map(base_name).find(names_task) {
         Some(script) => Some(script),
-        None if is_interpreter(called) => script_argument(words),
+        None if is_interpreter(called) => script_argument(called, words),
         None => None,
     };
     script.into_iter().chain([called, executable])
@@ -50,11 +50,25 @@ fn is_interpreter(name: &[u8]) -> bool {
     INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
-/// The first word that is no option, unless the program is given inline.
-fn script_argument<'a>(words: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
-    let is_inline =
-        |word: &[u8]| matches!(word, [b'-', first, ..] if *first != b'-' && word.ends_with(b"c"));
-    words.take_while(|word| !is_inline(word)).find(|word| !word.starts_with(b"-")).map(base_name)
+/// The first word that is no option or option's value, unless the program is given inline.
+fn script_argument<'a>(
+    interpreter: &[u8],
+    mut words: impl Iterator<Item = &'a [u8]>,
+) -> Option<&'a [u8]> {
+    let take_values: &[u8] = match interpreter {
+        [.., b's', b'h'] => b"oO",
+        [b'p', b'y', ..] => b"WX",
+        _ => b"",
+    };
+    loop {
+        match words.next()? {
+            [b'-', b'-', ..] => {}
+            [b'-', .., b'c'] => return None,
+            [b'-', .., last] if take_values.contains(last) => drop(words.next()),
+            [b'-', ..] => {}
+            script => return Some(base_name(script)),
+        }
+    }
 }
 
 fn base_name(path: &[u8]) -> &[u8] {
@@ -83,6 +97,8 @@ mod tests {
     #[test]
     fn an_argument_is_not_a_name() {
         assert_eq!(of("/bin/dash", "sh -ec rpm", "sh\n"), "sh dash");
+        assert_eq!(of("/bin/bash", "bash -euo pipefail s.sh", "bash\n"), "s.sh bash bash");
+        assert_eq!(of("/bin/python", "python -W ignore -O t", "python\n"), "t python python");
         assert_eq!(of("/bin/make", "make rpm", "make\n"), "make make");
         assert_eq!(of("/bin/dash", "sh build.sh rpm", "sh\n"), "build.sh sh dash");
     }

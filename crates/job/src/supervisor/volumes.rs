@@ -1,6 +1,6 @@
 //! Finding the filesystem that a job's file is on, across chroots and mount namespaces.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,9 @@ pub(super) type Location = (Device, PathBuf);
 
 pub(super) struct Volumes {
     ours: Mounts,
+    /// The filesystems that have been mounted here since before the job.
+    original: HashSet<Device>,
+    namespace: PathBuf,
     /// Polls as changed after any mount or unmount.
     changes: File,
     remembered: HashMap<(u64, Device), Option<(Device, Medium)>>,
@@ -28,7 +31,39 @@ pub(super) struct Volumes {
 impl Volumes {
     pub fn new(procfs: &Procfs) -> io::Result<Self> {
         let changes = procfs.file("self/mountinfo", OFlags::RDONLY)?;
-        Ok(Self { changes, ours: Mounts::ours(procfs)?, remembered: HashMap::new() })
+        let ours = Mounts::ours(procfs)?;
+        let original = ours.iter().map(|mount| mount.device).collect();
+        let namespace = procfs.link("self/ns/mnt")?;
+        Ok(Self { changes, ours, original, namespace, remembered: HashMap::new() })
+    }
+
+    fn refresh(&mut self, procfs: &Procfs) -> io::Result<()> {
+        let mut events = [PollFd::new(&self.changes, PollFlags::PRI)];
+        if poll(&mut events, Some(&Timespec::default()))? > 0
+            || self.remembered.len() >= MOST_REMEMBERED
+        {
+            self.ours = Mounts::ours(procfs)?;
+            self.original.retain(|&device| self.ours.by_device(device).is_some());
+            self.remembered.clear();
+        }
+        Ok(())
+    }
+
+    /// A job that mounts a disk will unmount it or read its image, and needs its flushes for that.
+    fn medium(&self, mount: &Mount) -> Medium {
+        match mount.medium() {
+            Medium::Disk | Medium::Layered if !self.original.contains(&mount.device) => {
+                Medium::Other
+            }
+            medium => medium,
+        }
+    }
+
+    /// Whether a flush could be skipped on every filesystem in the mount `namespace` of a caller.
+    pub fn are_all_deferrable(&mut self, procfs: &Procfs, namespace: &Path) -> io::Result<bool> {
+        self.refresh(procfs)?;
+        let needs_flushes = |mount: &Mount| !mount.read_only && self.medium(mount) == Medium::Other;
+        Ok(namespace == self.namespace && !self.ours.iter().any(needs_flushes))
     }
 
     /// The filesystem of `file`, if it is mounted where the final flush can reach it.
@@ -38,20 +73,14 @@ impl Volumes {
         thread: Pid,
         file: &Statx,
     ) -> io::Result<Option<(Device, Medium)>> {
-        let mut events = [PollFd::new(&self.changes, PollFlags::PRI)];
-        if poll(&mut events, Some(&Timespec::default()))? > 0
-            || self.remembered.len() >= MOST_REMEMBERED
-        {
-            self.ours = Mounts::ours(procfs)?;
-            self.remembered.clear();
-        }
+        self.refresh(procfs)?;
         let key = (file.stx_mnt_id, Device::of(file));
         if let Some(&known) = self.remembered.get(&key) {
             return Ok(known);
         }
         // On btrfs and overlayfs a file's own device is not its filesystem's.
         let device = self.mount_of(procfs, thread, file).map_or(key.1, |mount| mount.device);
-        let found = self.ours.by_device(device).map(|mount| (device, mount.medium()));
+        let found = self.ours.by_device(device).map(|mount| (device, self.medium(mount)));
         self.remembered.insert(key, found);
         Ok(found)
     }

@@ -12,6 +12,8 @@ use std::process::{Command, ExitStatus};
 use serde::Serialize;
 use unladen_job::{Error, Nofile, Plan};
 
+const MOST_NOTICES: usize = 100;
+
 /// A job to time, and how.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -55,6 +57,8 @@ pub struct Comparison {
     pub baseline_runs_seconds: Vec<f64>,
     /// Every time with the plan, in order.
     pub planned_runs_seconds: Vec<f64>,
+    /// What the planned runs had to say after the job, such as which daemons outlived it.
+    pub notices: Vec<String>,
 }
 
 /// Why a trial stopped.
@@ -103,6 +107,7 @@ impl Trial {
     pub fn run(&self, mut starting: impl FnMut(Side)) -> Result<Comparison, CompareError> {
         unladen_sys::signal::make_children_waitable();
         let (mut baseline, mut planned) = (Vec::new(), Vec::new());
+        let mut notices = Vec::new();
         for side in order(self.runs.get()) {
             starting(side);
             if let Some(script) = &self.prepare {
@@ -115,7 +120,18 @@ impl Trial {
                 Side::Planned => (&mut planned, "with"),
             };
             let what = format!("run {} of the job {how} the plan", times.len() + 1);
-            times.push(self.time(&self.words(side), &what)?);
+            let timed = self.time(&self.words(side), &what)?;
+            times.push(timed.elapsed.as_secs_f64());
+            for notice in
+                timed.last_output.lines().filter_map(|line| line.strip_prefix("unladen: "))
+            {
+                if side == Side::Planned
+                    && notices.len() < MOST_NOTICES
+                    && !notices.iter().any(|n| n == notice)
+                {
+                    notices.push(notice.to_owned());
+                }
+            }
         }
         let (baseline_seconds, planned_seconds) =
             (statistics::median(&baseline), statistics::median(&planned));
@@ -127,6 +143,7 @@ impl Trial {
             significant: statistics::differ(&baseline, &planned),
             baseline_runs_seconds: baseline,
             planned_runs_seconds: planned,
+            notices,
         })
     }
 
@@ -146,14 +163,14 @@ impl Trial {
         [&launcher[..], &plan.to_flags(), &["--".into()], &self.command].concat()
     }
 
-    fn time(&self, words: &[OsString], what: &str) -> Result<f64, CompareError> {
+    fn time(&self, words: &[OsString], what: &str) -> Result<stopwatch::Timed, CompareError> {
         let program = words.first().cloned().unwrap_or_default();
         let mut command = Command::new(&program);
         command.args(words.iter().skip(1));
         let timed = stopwatch::time(command, self.show_output)
             .map_err(|cause| CompareError::NotStarted(Error::cannot_execute(&program, &cause)))?;
         if timed.status.success() {
-            return Ok(timed.elapsed.as_secs_f64());
+            return Ok(timed);
         }
         let (what, status) = (what.to_owned(), timed.status);
         Err(CompareError::Failed { what, status, last_output: timed.last_output })

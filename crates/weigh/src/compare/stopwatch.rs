@@ -1,4 +1,4 @@
-//! Timing one command, and remembering the end of its output in case it fails.
+//! Timing one command, and remembering the end of its output.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ const REMEMBERED_BYTES: usize = 4096;
 pub(super) struct Timed {
     pub status: ExitStatus,
     pub elapsed: Duration,
-    /// Empty if the command succeeded or its output was shown.
+    /// Empty if the output was shown.
     pub last_output: String,
 }
 
@@ -39,12 +39,9 @@ pub(super) fn time(mut command: Command, show_output: bool) -> io::Result<Timed>
     let elapsed = started.elapsed();
     drop(command);
 
-    let mut last_output = String::new();
-    if !status.success() {
-        let _ = closed.recv_timeout(Duration::from_millis(500));
-        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
-        last_output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
-    }
+    let _ = closed.recv_timeout(Duration::from_millis(200));
+    let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+    let last_output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
     Ok(Timed { status, elapsed, last_output })
 }
 

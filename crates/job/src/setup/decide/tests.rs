@@ -75,6 +75,7 @@ fn what_an_outer_run_rules_out_is_refused() {
     let host = under(deferring());
     assert_refused(&Plan { flush: Some(Flush::Keep), ..Plan::default() }, &host, "real flushes");
     assert_refused(&Plan { short_sweeps: Some(vec![]), ..Plan::default() }, &host, "sweeps of rpm");
+    assert_refused(&Plan { flush: Some(Flush::Drop), ..Plan::default() }, &host, "--keep-flush");
     assert_refused(&keeping("/build"), &host, "cannot be durable");
     assert!(decide(&keeping("/cache"), None, &host).obstacles.is_empty());
 }
