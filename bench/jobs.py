@@ -36,7 +36,7 @@ def rpm() -> None:
     }
     fresh = "rm -rf system; cp -a root system"
     title = f"rpm, 300 packages, limit {hard:,}"
-    show(f"{title}, no /proc in the root", interleave(commands, 11, fresh), peer)
+    show(f"{title}, no /proc in the root", interleave(commands, 31, fresh), peer)
 
     shell(f"{fresh}; {shlex.join(commands['`--fast`'])} 2>/dev/null")
     heard = sorted(set(Path("system/limits").read_text().split()))

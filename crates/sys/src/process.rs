@@ -139,3 +139,13 @@ pub fn leads_group(process: Pid) -> bool {
     // SAFETY: no pointers are passed.
     unsafe { libc::getpgid(process.as_raw_pid()) == process.as_raw_pid() }
 }
+
+/// The soft and hard open-files limits of another process.
+pub fn open_files_limits(process: Pid) -> io::Result<(u64, u64)> {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: with no new limits the call only fills in the live structure.
+    check(unsafe {
+        libc::prlimit(process.as_raw_pid(), libc::RLIMIT_NOFILE, null(), &mut limits)
+    })?;
+    Ok((limits.rlim_cur, limits.rlim_max))
+}

@@ -21,17 +21,20 @@ const INTERPRETERS: [&str; 14] = [
     "zsh",
 ];
 
-/// The script's name if there is one, then the name it was called by, then the executable's.
+/// `executable` is the target of `/proc/PID/exe`.
+pub(super) fn executable_name(executable: &Path) -> &[u8] {
+    let executable = executable.as_os_str().as_bytes();
+    // rpm may be upgrading itself.
+    base_name(executable.strip_suffix(b" (deleted)").unwrap_or(executable))
+}
+
+/// The script's name if there is one, then the name that the program was called by.
 ///
 /// `command_line` and `task_name` are the contents of `/proc/PID/cmdline` and `comm`.
-pub(super) fn names<'a>(
-    executable: &'a Path,
+pub(super) fn other_names<'a>(
     command_line: &'a [u8],
     task_name: &[u8],
 ) -> impl Iterator<Item = &'a [u8]> {
-    let executable = executable.as_os_str().as_bytes();
-    // rpm may be upgrading itself.
-    let executable = base_name(executable.strip_suffix(b" (deleted)").unwrap_or(executable));
     let mut words = command_line.split(|&byte| byte == 0);
     let called = words.next().map(base_name).unwrap_or_default();
     // After a #! line the kernel names the task for the script, in at most 15 bytes.
@@ -42,7 +45,7 @@ pub(super) fn names<'a>(
         None if is_interpreter(called) => script_argument(called, words),
         None => None,
     };
-    script.into_iter().chain([called, executable])
+    script.into_iter().chain([called])
 }
 
 fn is_interpreter(name: &[u8]) -> bool {
@@ -81,7 +84,8 @@ mod tests {
 
     fn of(executable: &str, command_line: &str, task_name: &str) -> String {
         let command_line = command_line.replace(' ', "\0");
-        let names = names(executable.as_ref(), command_line.as_bytes(), task_name.as_bytes());
+        let names = other_names(command_line.as_bytes(), task_name.as_bytes())
+            .chain([executable_name(executable.as_ref())]);
         String::from_utf8(names.collect::<Vec<_>>().join(&b' ')).unwrap()
     }
 

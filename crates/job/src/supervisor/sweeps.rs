@@ -71,11 +71,15 @@ impl Sweeps {
     fn sweeper(&self, thread: Pid, inspector: &Inspector) -> io::Result<Option<String>> {
         let procfs = inspector.procfs();
         let executable = inspector.with_access(thread, || procfs.link(&format!("{thread}/exe")))?;
+        let listed =
+            |name: &[u8]| Some(self.told.get_key_value(str::from_utf8(name).ok()?)?.0.clone());
+        // Each file of /proc costs, and rpm asks once for every scriptlet.
+        if let Some(name) = listed(program::executable_name(&executable)) {
+            return Ok(Some(name));
+        }
         let command_line = procfs.read(&format!("{thread}/cmdline"), 4096)?;
         let task_name = procfs.read(&format!("{thread}/comm"), 16)?;
-        let names = program::names(&executable, &command_line, &task_name);
-        let mut names = names.filter_map(|name| str::from_utf8(name).ok());
-        Ok(names.find(|name| self.told.contains_key(*name)).map(str::to_owned))
+        Ok(program::other_names(&command_line, &task_name).find_map(listed))
     }
 }
 
@@ -104,8 +108,11 @@ fn as_meant(written: Limits, real: Limits, history: &BTreeSet<(u64, u64)>) -> Li
     Limits { soft, hard: real.hard }
 }
 
-/// Read from `/proc`, since `prlimit` on another user's process takes a capability.
 fn real_limits(procfs: &Procfs, thread: Pid) -> io::Result<Limits> {
+    if let Ok((soft, hard)) = unladen_sys::process::open_files_limits(thread) {
+        return Ok(Limits { soft, hard });
+    }
+    // For another user's process that takes a capability, and this slower way does not.
     let table = procfs.read(&format!("{thread}/limits"), u64::MAX)?;
     let table = String::from_utf8_lossy(&table);
     let row = table.lines().find_map(|line| line.strip_prefix("Max open files"));
