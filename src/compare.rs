@@ -124,8 +124,8 @@ fn summary(comparison: &Comparison) -> String {
     };
     let gap = seconds((baseline - planned).abs());
     let verdict = match comparison.speedup {
-        _ if comparison.planned_runs_seconds.len() == 1 => {
-            "no measurable difference: one run cannot show one, so raise --runs".into()
+        _ if !comparison.significant && comparison.planned_runs_seconds.len() < 5 => {
+            "no measurable difference, but so few runs can miss one; raise --runs".into()
         }
         _ if !comparison.significant => "no measurable difference".into(),
         gain if gain > 1.0 => format!("{gain:.2}× faster with the plan, which saves {gap} a run"),
