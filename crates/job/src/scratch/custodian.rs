@@ -37,8 +37,9 @@ pub(super) struct Custodian {
 impl Custodian {
     pub fn start(stores: &[Store], user: Option<&User>) -> io::Result<Self> {
         let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
-        let mut kept: Vec<_> = directories.iter().flat_map(|store| store.descriptors()).collect();
-        kept.extend(stores.iter().map(|store| store.root().as_raw_fd()));
+        let roots = stores.iter().map(Store::root);
+        let parents = directories.iter().map(|store| store.parent());
+        let mut kept: Vec<_> = roots.chain(parents).map(|file| file.as_raw_fd()).collect();
         let (pid, channel) = fork_with_channel(|front| {
             kept.push(front.as_raw_fd());
             signal::block_all();
@@ -87,11 +88,7 @@ fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore], user: Opti
                 // A signal from before now was not meant as a release.
                 while signals.take().is_some() {}
                 front.send(&());
-                let is_release =
-                    |number| matches!(number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP);
-                while !signals.take().is_some_and(|received| is_release(received.number)) {
-                    wait_for_input(&[signals.as_fd()], None);
-                }
+                wait_for_release(&signals);
                 break;
             }
         }
@@ -105,5 +102,12 @@ fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore], user: Opti
             }
             std::thread::sleep(Duration::from_millis(100));
         }
+    }
+}
+
+fn wait_for_release(signals: &Queue) {
+    let is_release = |number| matches!(number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP);
+    while !signals.take().is_some_and(|received| is_release(received.number)) {
+        wait_for_input(&[signals.as_fd()], None);
     }
 }

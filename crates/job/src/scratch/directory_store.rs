@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{CWD, FlockOperation, flock, fstat};
@@ -59,8 +59,8 @@ impl DirectoryStore {
         self.root.as_fd()
     }
 
-    pub fn descriptors(&self) -> [RawFd; 2] {
-        [self.parent.as_raw_fd(), self.root.as_raw_fd()]
+    pub fn parent(&self) -> BorrowedFd<'_> {
+        self.parent.as_fd()
     }
 
     pub fn remove(&self) -> io::Result<()> {
