@@ -52,7 +52,7 @@ fn reason(cause: &impl Display) -> String {
     text
 }
 
-pub(crate) trait Context<T> {
+pub trait Context<T> {
     /// Prefixes the cause with what was being attempted.
     fn context(self, attempt: impl Display) -> Result<T>;
 

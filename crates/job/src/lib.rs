@@ -15,13 +15,20 @@
 //! A launch takes the whole process over: it forks, blocks signals, closes inherited descriptors
 //! and may enter namespaces. Make one launch, from a process with one thread, and then exit.
 
+#[allow(missing_docs, reason = "public only through `internal`")]
+mod access;
+#[allow(missing_docs, reason = "public only through `internal`")]
 mod error;
 mod final_flush;
+#[doc(hidden)]
+pub mod internal;
 mod launch;
 mod mounts;
 mod plan;
 mod preview;
+#[allow(missing_docs, reason = "public only through `internal`")]
 mod procfs;
+mod program;
 mod report;
 mod scratch;
 mod setup;

@@ -127,10 +127,11 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// The type, device and mount of a file, without waking a FUSE or network server.
+/// The type, identity, size and mount of a file, without waking a FUSE or network server.
 pub(crate) fn identify(directory: impl AsFd, path: &Path) -> io::Result<Statx> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
-    Ok(statx(directory, path, flags, StatxFlags::TYPE | StatxFlags::MNT_ID)?)
+    let wanted = StatxFlags::TYPE | StatxFlags::MNT_ID | StatxFlags::INO | StatxFlags::SIZE;
+    Ok(statx(directory, path, flags, wanted)?)
 }
 
 #[derive(Default)]

@@ -6,8 +6,7 @@ use rustix::process::{WaitOptions, waitpid};
 use unladen_sys::signal;
 
 use crate::error::{Context, Error, Result};
-use crate::launch::channel::fork_with_channel;
-use crate::launch::supervise;
+use crate::launch::{self, channel::fork_with_channel};
 use crate::plan::{Flush, Plan, size};
 use crate::setup::{Decision, Limits, Setup};
 
@@ -43,7 +42,7 @@ fn rehearse(setup: &Setup) -> Result<()> {
     const ATTEMPT: &str = "cannot rehearse the plan";
     signal::make_children_waitable();
     let (child, channel) =
-        fork_with_channel::<(), _>(|parent| parent.send(&supervise(setup, None).map(drop)))
+        fork_with_channel::<(), _>(|parent| parent.send(&launch::rehearse(setup)))
             .context(ATTEMPT)?;
     let outcome = channel.receive().ok_or("it was killed").context(ATTEMPT);
     let _ = waitpid(Some(child), WaitOptions::empty());

@@ -9,8 +9,9 @@ use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags, openat, readlinkat};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use rustix::process::Pid;
 
-pub(crate) struct Procfs(OwnedFd);
+pub struct Procfs(OwnedFd);
 
 impl Procfs {
     /// Uses `/proc`, or a private instance if that is missing or shows another PID namespace.
@@ -47,6 +48,22 @@ impl Procfs {
         Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    /// The soft and hard open-files limits of `thread`.
+    pub fn open_files_limits(&self, thread: Pid) -> io::Result<(u64, u64)> {
+        if let Ok(limits) = unladen_sys::process::open_files_limits(thread) {
+            return Ok(limits);
+        }
+        // For another user's process that takes a capability, and this slower way does not.
+        let table = self.read(&format!("{thread}/limits"), u64::MAX)?;
+        let table = String::from_utf8_lossy(&table);
+        let row = table.lines().find_map(|line| line.strip_prefix("Max open files"));
+        let mut numbers = row.unwrap_or_default().split_whitespace().map(str::parse);
+        match (numbers.next(), numbers.next()) {
+            (Some(Ok(soft)), Some(Ok(hard))) => Ok((soft, hard)),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
     pub fn process_ids(&self) -> io::Result<Vec<u64>> {
         let entries = rustix::fs::Dir::new(self.file(".", OFlags::RDONLY)?)?.flatten();
         Ok(entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect())
@@ -60,7 +77,7 @@ impl AsFd for Procfs {
 }
 
 /// The text of `/proc/PID/status`.
-pub(crate) struct Status(String);
+pub struct Status(String);
 
 impl Status {
     pub fn text(&self, key: &str) -> &str {

@@ -1,6 +1,8 @@
 //! What happened to a job.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +51,11 @@ impl Report {
     /// What unladen failed to do after the job, such as flushing its data.
     pub fn errors(&self) -> &[Error] {
         &self.errors
+    }
+
+    /// How the job's main process ended.
+    pub fn status(&self) -> ExitStatus {
+        ExitStatus::from_raw(self.exit.signal.unwrap_or(self.exit.code.unwrap_or_default() << 8))
     }
 
     /// Ends this process as the job ended, or with status 125 if there are [errors](Self::errors).

@@ -18,6 +18,12 @@ fn is_inherited(number: RawFd) -> bool {
     number > 2 && unsafe { libc::fcntl(number, libc::F_GETFD) } == 0
 }
 
+/// Asks for the flags of any descriptor number, which is one step of a typical sweep.
+pub fn is_open(number: RawFd) -> bool {
+    // SAFETY: F_GETFD takes no pointer and changes nothing.
+    unsafe { libc::fcntl(number, libc::F_GETFD) != -1 }
+}
+
 fn open() -> io::Result<Vec<RawFd>> {
     let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())

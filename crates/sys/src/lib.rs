@@ -13,6 +13,7 @@ pub mod process;
 pub mod seccomp;
 pub mod signal;
 pub mod startup;
+pub mod trace;
 pub mod users;
 
 use std::io;

@@ -65,6 +65,13 @@ pub fn block_all() -> Inherited {
     Inherited { mask, ignored_children: make_children_waitable() }
 }
 
+/// The present state, to go back to after a later [`block_all`].
+pub fn current() -> Inherited {
+    let inherited = block_all();
+    inherited.restore();
+    inherited
+}
+
 /// Stops ignoring SIGCHLD, under which exit statuses are lost. Returns whether it was ignored.
 pub fn make_children_waitable() -> bool {
     let ignored = is_ignored(libc::SIGCHLD);

@@ -1,5 +1,17 @@
 //! Measuring what a Linux job pays for besides its work.
 //!
+//! A [`Scale`] traces one run of a job, and its [`Weighing`] ranks the [`Finding`]s and proposes a
+//! plan.
+//!
+//! ```no_run
+//! let weighing = unladen_weigh::Scale::new(vec!["./job".into()]).weigh()?;
+//! for finding in &weighing.findings {
+//!     eprintln!("{} in {:?}: {}", finding.kind.name(), finding.program, finding.evidence);
+//! }
+//! weighing.exit();
+//! # Ok::<(), unladen_job::Error>(())
+//! ```
+//!
 //! A [`Trial`] times a job with and without a plan, and its [`Comparison`] says whether the plan
 //! made a difference.
 //!
@@ -14,6 +26,20 @@
 //! # Ok::<(), unladen_weigh::CompareError>(())
 //! ```
 
+mod analysis;
 mod compare;
+mod event;
+mod finding;
+mod remedies;
+mod scale;
+mod sentinel;
+mod shell;
+pub mod timeline;
+mod tracer;
+#[doc(hidden)]
+pub mod units;
+mod verify;
 
 pub use compare::{CompareError, Comparison, Side, Trial};
+pub use finding::{AtLimit, Directory, Finding, Kind};
+pub use scale::{Scale, Signals, Weighing};

@@ -17,13 +17,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// One end of a socket pair, which sends `Out` and receives `In`.
-pub(crate) struct Channel<Out, In> {
+pub struct Channel<Out, In> {
     socket: OwnedFd,
     messages: PhantomData<fn(Out) -> In>,
 }
 
 /// Runs `child` in a new process. Each side holds only its own end, and so sees the other go.
-pub(crate) fn fork_with_channel<Down, Up>(
+pub fn fork_with_channel<Down, Up>(
     child: impl FnOnce(Channel<Up, Down>),
 ) -> io::Result<(Pid, Channel<Down, Up>)> {
     let (ours, theirs) =

@@ -9,6 +9,7 @@
 //!   └ job      in the caller's process group, on the caller's terminal and streams
 //! ```
 
+#[allow(missing_docs, reason = "public only through `internal`")]
 pub(crate) mod channel;
 mod front;
 mod inherited;
@@ -22,7 +23,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
 
-use self::start::Job;
+use self::start::{Job, Step};
 use crate::error::{Error, Result};
 use crate::final_flush::FinalFlush;
 use crate::plan::{Flush, Plan};
@@ -69,16 +70,25 @@ impl Launch {
     ///
     /// An error means that the job did not start, or that unladen lost track of it.
     pub fn supervise(self, command: &[OsString]) -> Result<Report, Error> {
-        supervise(&self.setup, Some(command))
+        supervise(&Job::new(&self.setup, Some(command)))
+    }
+
+    pub(crate) fn supervise_with(self, command: &[OsString], step: Step<'_>) -> Result<Report> {
+        supervise(&Job::new(&self.setup, Some(command)).with_first_step(step))
     }
 }
 
-/// With no command it rehearses: everything is set up and taken down, and no job runs.
-pub(crate) fn supervise(setup: &Setup, command: Option<&[OsString]>) -> Result<Report> {
+/// Sets everything up and takes it down, and runs no job.
+pub(crate) fn rehearse(setup: &Setup) -> Result<()> {
+    supervise(&Job::new(setup, None)).map(drop)
+}
+
+fn supervise(job: &Job<'_>) -> Result<Report> {
+    let setup = job.setup;
     let started = Instant::now();
     let final_flush = setup.flushes_at_end().then(FinalFlush::before_job);
     let mut scratches = Scratches::mount(setup)?;
-    let ending = match front::attend(&Job::new(setup, command), scratches.as_mut()) {
+    let ending = match front::attend(job, scratches.as_mut()) {
         Ok(ending) => ending,
         Err(error) => {
             drop(scratches);
@@ -91,7 +101,7 @@ pub(crate) fn supervise(setup: &Setup, command: Option<&[OsString]>) -> Result<R
     };
 
     let mut report = Report::new(ending.exit);
-    if command.is_none() {
+    if job.command.is_none() {
         return Ok(report);
     }
     if let Some(scratches) = scratches {

@@ -15,16 +15,24 @@ use crate::user::User;
 /// Variables by which systemd addresses one process. If that was unladen, it is now the job.
 const ADDRESSED_BY_PID: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 
+/// Something that the job's process does to itself while it has unladen's privileges.
+pub(crate) type Step<'a> = &'a dyn Fn() -> Result<()>;
+
 pub(super) struct Job<'a> {
     pub setup: &'a Setup,
     /// `None` in a rehearsal.
     pub command: Option<&'a [OsString]>,
+    first_step: Option<Step<'a>>,
     launcher: u32,
 }
 
 impl<'a> Job<'a> {
     pub fn new(setup: &'a Setup, command: Option<&'a [OsString]>) -> Self {
-        Self { setup, command, launcher: std::process::id() }
+        Self { setup, command, first_step: None, launcher: std::process::id() }
+    }
+
+    pub fn with_first_step(self, step: Step<'a>) -> Self {
+        Self { first_step: Some(step), ..self }
     }
 
     /// Must come before [`take_on_plan`](Self::take_on_plan), which may give up the privilege.
@@ -46,6 +54,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn take_on_plan(&self) -> Result<()> {
+        self.first_step.map_or(Ok(()), |step| step())?;
         if let Some(kept) = &self.setup.close_fds_except {
             let command = self.command.unwrap_or_default();
             let mut spared = inherited::wanted(command, |name| std::env::var_os(name));

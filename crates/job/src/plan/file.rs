@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
+use toml_writer::ToTomlValue;
 
 use super::{Plan, Scratch, spelling};
 use crate::error::{Context, Error, Result};
@@ -45,6 +46,28 @@ pub(super) fn read(path: &Path) -> Result<Plan> {
     parse(&bytes).map_err(|(line, error)| {
         Error::new(format_args!("{}, line {line}: {error}", path.display()))
     })
+}
+
+/// A key is a flag without its dashes, and a repeated flag is an array.
+pub(super) fn write(plan: &Plan) -> Result<String> {
+    let flags = plan.to_flags();
+    let flags: Vec<_> = flags.iter().map(|flag| super::utf8(flag)).collect::<Result<_>>()?;
+    let entries: Vec<_> = flags
+        .iter()
+        .map(|flag| match flag.trim_start_matches('-').split_once('=') {
+            Some((key, value)) => (key, value.to_toml_value()),
+            None => (flag.trim_start_matches('-'), "true".into()),
+        })
+        .collect();
+    let mut text = String::from("schema = 1\n");
+    for same_key in entries.chunk_by(|a, b| a.0 == b.0) {
+        let values: Vec<_> = same_key.iter().map(|(_, value)| value.as_str()).collect();
+        text += &match values[..] {
+            [value] => format!("{} = {value}\n", same_key[0].0),
+            _ => format!("{} = [{}]\n", same_key[0].0, values.join(", ")),
+        };
+    }
+    Ok(text)
 }
 
 /// Fails with the number of the line at fault.
@@ -170,6 +193,16 @@ user = "builder"
              --flush=defer --keep-flush=cache --scratch=build,size=1G --scratch=/tmp,store=disk \
              --keep=build/out --keep-on-failure --user=builder"
         );
+    }
+
+    #[test]
+    fn a_written_plan_is_read_back() {
+        let mut plan = parse(FULL.as_bytes()).unwrap();
+        plan.keep.push("a \"b\" = 'c'\n\\\u{7f}".into());
+        for plan in [plan, Plan::default(), Plan { short_sweeps: Some(vec![]), ..Plan::default() }]
+        {
+            assert_eq!(parse(write(&plan).unwrap().as_bytes()), Ok(plan));
+        }
     }
 
     #[test]

@@ -104,6 +104,11 @@ impl Plan {
         flags
     }
 
+    /// This plan as a plan file. Fails if a path in it is not UTF-8.
+    pub fn to_toml(&self) -> Result<String, Error> {
+        file::write(self)
+    }
+
     pub(crate) fn effective_nofile(&self) -> Nofile {
         self.nofile.unwrap_or(if self.fast { Nofile::Auto } else { Nofile::Keep })
     }

@@ -10,7 +10,7 @@ use crate::supervisor::KNOWN_SWEEPERS;
 use crate::user::User;
 
 /// No less than an ordinary systemd host gives.
-const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };
+pub(crate) const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };
 
 pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
     let lists = [

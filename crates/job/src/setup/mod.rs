@@ -6,6 +6,7 @@ mod paths;
 
 use std::path::PathBuf;
 
+pub(crate) use decide::AUTO;
 pub(crate) use host::OuterSupervisor;
 
 use crate::error::Error;

@@ -5,30 +5,23 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{AtFlags, Mode, OFlags, Statx, statat};
-use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
+use rustix::process::Pid;
 use unladen_sys::seccomp::{Listener, Trapped};
 
+use crate::access::Access;
 use crate::mounts::identify;
 use crate::procfs::Procfs;
-use crate::user::borrow_ids;
 
 pub(super) struct Inspector {
     listener: Listener,
-    procfs: Procfs,
-    /// Set if we are root, and so can borrow other ids and come back.
-    root_group: Option<Gid>,
+    access: Access,
     /// The last caller's `/proc/PID/fd`. Flushes come in runs, and finding it is much of their cost.
     last_descriptors: Option<(Pid, File)>,
 }
 
 impl Inspector {
     pub fn new(listener: Listener) -> io::Result<Self> {
-        Ok(Self {
-            listener,
-            procfs: Procfs::open()?,
-            root_group: geteuid().is_root().then(getegid),
-            last_descriptors: None,
-        })
+        Ok(Self { listener, access: Access::new()?, last_descriptors: None })
     }
 
     pub fn listener(&self) -> &Listener {
@@ -36,29 +29,11 @@ impl Inspector {
     }
 
     pub fn procfs(&self) -> &Procfs {
-        &self.procfs
+        self.access.procfs()
     }
 
-    /// Runs `look`, and if it is denied, again as root and then with the ids of `thread`.
-    ///
-    /// Root in a container lacks the capabilities to look into other users' processes. Whichever
-    /// ids worked are kept, as the next call is likely to come from the same user.
     pub fn with_access<T>(&self, thread: Pid, look: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        let denied = |outcome: &io::Result<T>| {
-            outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
-        };
-        let outcome = look();
-        let Some(root_group) = self.root_group.filter(|_| denied(&outcome)) else { return outcome };
-        borrow_ids(Uid::ROOT, root_group)?;
-        let outcome = look();
-        if !denied(&outcome) {
-            return outcome;
-        }
-        let status = self.procfs.status(thread)?;
-        let effective = |key| status.numbers(key).nth(1).ok_or(io::ErrorKind::InvalidData);
-        let (uid, gid) = (effective("Uid")? as u32, effective("Gid")? as u32);
-        borrow_ids(Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid))?;
-        look()
+        self.access.to(thread, look)
     }
 
     /// The file behind a descriptor, or `None` if a flush of that descriptor gives `EBADF`.
@@ -77,7 +52,7 @@ impl Inspector {
         {
             return Ok(found);
         }
-        let directory = self.procfs.file(&format!("{thread}/fd"), OFlags::PATH)?;
+        let directory = self.procfs().file(&format!("{thread}/fd"), OFlags::PATH)?;
         let found = self.with_access(thread, || look(&directory));
         self.last_descriptors = Some((thread, directory));
         match found {
@@ -88,7 +63,7 @@ impl Inspector {
 
     pub fn memory<'a>(&'a self, trapped: &'a Trapped) -> io::Result<Memory<'a>> {
         let path = format!("{}/mem", trapped.thread);
-        let file = self.with_access(trapped.thread, || self.procfs.file(&path, OFlags::RDWR))?;
+        let file = self.with_access(trapped.thread, || self.procfs().file(&path, OFlags::RDWR))?;
         Ok(Memory { file, listener: &self.listener, trapped })
     }
 }

@@ -5,9 +5,8 @@
 mod filter;
 mod flushes;
 mod inspector;
-mod program;
 mod sweeps;
-mod volumes;
+pub(crate) mod volumes;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,7 +18,7 @@ use unladen_sys::flush::QUESTION;
 use unladen_sys::seccomp::{Answer, Call, Listener, Trapped};
 
 pub(crate) use filter::filter;
-pub(crate) use sweeps::KNOWN_SWEEPERS;
+pub use sweeps::{KNOWN_SWEEPERS, SMALLEST_TOLD};
 
 use self::flushes::Flushes;
 use self::inspector::Inspector;

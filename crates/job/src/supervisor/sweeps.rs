@@ -4,19 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use unladen_sys::seccomp::{Answer, Call, Trapped, Width};
+use unladen_sys::seccomp::{Answer, Call, Trapped};
 
+use super::Ledger;
 use super::inspector::{Inspector, Memory};
-use super::{Ledger, program};
-use crate::procfs::Procfs;
+use crate::program;
 use crate::setup::Limits;
 
 /// Programs that ask for the limit in order to loop up to it, librpm's front ends included.
-pub(crate) const KNOWN_SWEEPERS: [&str; 9] =
+pub const KNOWN_SWEEPERS: [&str; 9] =
     ["rpm", "dnf", "dnf-3", "dnf5", "microdnf", "yum", "lsof", "start-stop-daemon", "xinetd"];
 
 /// The traditional limit, which every program copes with.
-const SMALLEST_TOLD: u64 = 1024;
+pub const SMALLEST_TOLD: u64 = 1024;
 
 pub(super) struct Sweeps {
     /// Each sweeper's name, with the soft and hard limits that it has been told.
@@ -39,7 +39,7 @@ impl Sweeps {
         };
         let history = self.told.entry(name.clone()).or_default();
         let (procfs, thread) = (inspector.procfs(), trapped.thread);
-        let real = real_limits(procfs, thread)?;
+        let real = procfs.open_files_limits(thread).map(|(soft, hard)| Limits { soft, hard })?;
         let table_size = procfs.status(thread)?.numbers("FDSize").next().unwrap_or(u64::MAX);
         let told = shortened(real, table_size);
         let request = Request::of(trapped);
@@ -108,21 +108,6 @@ fn as_meant(written: Limits, real: Limits, history: &BTreeSet<(u64, u64)>) -> Li
     Limits { soft, hard: real.hard }
 }
 
-fn real_limits(procfs: &Procfs, thread: Pid) -> io::Result<Limits> {
-    if let Ok((soft, hard)) = unladen_sys::process::open_files_limits(thread) {
-        return Ok(Limits { soft, hard });
-    }
-    // For another user's process that takes a capability, and this slower way does not.
-    let table = procfs.read(&format!("{thread}/limits"), u64::MAX)?;
-    let table = String::from_utf8_lossy(&table);
-    let row = table.lines().find_map(|line| line.strip_prefix("Max open files"));
-    let mut numbers = row.unwrap_or_default().split_whitespace().map(str::parse);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(soft)), Some(Ok(hard))) => Ok(Limits { soft, hard }),
-        _ => Err(io::ErrorKind::InvalidData.into()),
-    }
-}
-
 /// The addresses of a call's `struct rlimit` arguments, and the size of each of their two fields.
 struct Request {
     new: Option<u64>,
@@ -133,7 +118,7 @@ struct Request {
 impl Request {
     fn of(trapped: &Trapped) -> Self {
         let pointer = |index: usize| Some(trapped.arguments[index]).filter(|&address| address != 0);
-        let field_bytes = if trapped.width == Width::Bits32 { 4 } else { 8 };
+        let field_bytes = trapped.width.bytes() as usize;
         match trapped.call {
             Call::Getrlimit => Self { new: None, old: pointer(1), field_bytes },
             Call::Setrlimit => Self { new: pointer(1), old: None, field_bytes },

@@ -16,9 +16,9 @@ use crate::procfs::Procfs;
 const MOST_REMEMBERED: usize = 4096;
 
 /// A place on a filesystem, which is the same through every bind mount.
-pub(super) type Location = (Device, PathBuf);
+pub(crate) type Location = (Device, PathBuf);
 
-pub(super) struct Volumes {
+pub(crate) struct Volumes {
     ours: Mounts,
     /// The filesystems that have been mounted here since before the job.
     original: HashSet<Device>,

@@ -14,6 +14,19 @@ pub enum Call {
     Getrlimit,
     Setrlimit,
     Prlimit,
+    Close,
+    Fcntl,
+    Ptrace,
+    Socket,
+    /// i386's entry to every socket call, with the real arguments in memory.
+    Socketcall,
+    /// `write`, `send` or `sendto`: a descriptor, a buffer and its length.
+    Send,
+    Sendmsg,
+    Read,
+    /// `recv` or `recvfrom`.
+    Recv,
+    Recvmsg,
 }
 
 /// The size of a program's registers, pointers and `long`s.
@@ -23,6 +36,21 @@ pub enum Width {
     Bits32,
     /// x86-64 or AArch64.
     Bits64,
+}
+
+impl Width {
+    /// The size of a pointer.
+    pub fn bytes(self) -> u64 {
+        match self {
+            Self::Bits32 => 4,
+            Self::Bits64 => 8,
+        }
+    }
+
+    /// Drops the bits that a program of this width does not have.
+    pub fn narrow(self, register: u64) -> u64 {
+        register & (u64::MAX >> (64 - 8 * self.bytes()))
+    }
 }
 
 pub(super) struct Abi {
@@ -41,6 +69,16 @@ const NATIVE: &[(Call, u32)] = &[
     (Call::Getrlimit, linux_raw_sys::general::__NR_getrlimit),
     (Call::Setrlimit, linux_raw_sys::general::__NR_setrlimit),
     (Call::Prlimit, libc::SYS_prlimit64 as u32),
+    (Call::Close, libc::SYS_close as u32),
+    (Call::Fcntl, libc::SYS_fcntl as u32),
+    (Call::Ptrace, libc::SYS_ptrace as u32),
+    (Call::Socket, libc::SYS_socket as u32),
+    (Call::Send, libc::SYS_write as u32),
+    (Call::Send, libc::SYS_sendto as u32),
+    (Call::Sendmsg, libc::SYS_sendmsg as u32),
+    (Call::Read, libc::SYS_read as u32),
+    (Call::Recv, libc::SYS_recvfrom as u32),
+    (Call::Recvmsg, libc::SYS_recvmsg as u32),
 ];
 
 #[cfg(target_arch = "x86_64")]
@@ -59,6 +97,18 @@ pub(super) const ABIS: [Abi; 2] = [
             (Call::Getrlimit, 191),
             (Call::Setrlimit, 75),
             (Call::Prlimit, 340),
+            (Call::Close, 6),
+            (Call::Fcntl, 55),
+            (Call::Fcntl, 221),
+            (Call::Ptrace, 26),
+            (Call::Send, 4),
+            (Call::Read, 3),
+            (Call::Socketcall, 102),
+            (Call::Socket, 359),
+            (Call::Send, 369),
+            (Call::Sendmsg, 370),
+            (Call::Recv, 371),
+            (Call::Recvmsg, 372),
         ],
     },
 ];
@@ -78,11 +128,24 @@ pub(super) const ABIS: [Abi; 2] = [
             (Call::Getrlimit, 191),
             (Call::Setrlimit, 75),
             (Call::Prlimit, 369),
+            (Call::Close, 6),
+            (Call::Fcntl, 55),
+            (Call::Fcntl, 221),
+            (Call::Ptrace, 26),
+            (Call::Send, 4),
+            (Call::Read, 3),
+            (Call::Socket, 281),
+            (Call::Send, 289),
+            (Call::Send, 290),
+            (Call::Sendmsg, 296),
+            (Call::Recv, 291),
+            (Call::Recv, 292),
+            (Call::Recvmsg, 297),
         ],
     },
 ];
 
-pub(super) fn identify(architecture: u32, number: u32) -> Option<(Call, Width)> {
+pub(crate) fn identify(architecture: u32, number: u32) -> Option<(Call, Width)> {
     let abi = ABIS.iter().find(|abi| abi.architecture == architecture)?;
     let &(call, _) = abi.numbers.iter().find(|(_, known)| *known == number)?;
     Some((call, abi.width))

@@ -4,11 +4,14 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use libc::{c_ulong, seccomp_data, sock_filter};
 
 use super::calls::{ABIS, Call};
 use crate::check;
+
+/// Tells the stops of [`Action::Trace`] from those that another program's filter asks for.
+pub(crate) const TRACE_MARK: u32 = 0x756e;
 
 /// What happens to a call that matches a rule. No action refuses a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +22,8 @@ pub enum Action {
     Succeed,
     /// It waits for the [`Listener`](super::Listener).
     Notify,
+    /// It stops for the [tracer](crate::trace), and fails with `ENOSYS` if there is none.
+    Trace,
 }
 
 /// A call, conditions on its arguments, and an action.
@@ -29,11 +34,13 @@ pub struct Rule {
     action: Action,
 }
 
+/// Passes if the word at `offset`, under `mask`, is `value`; or with `equal` unset, if it is not.
 #[derive(Clone, Copy, Debug)]
 struct Test {
     offset: usize,
-    comparison: u32,
-    operand: u32,
+    mask: u32,
+    value: u32,
+    equal: bool,
 }
 
 impl Rule {
@@ -44,35 +51,51 @@ impl Rule {
 
     /// Only if the `int` argument at `index` is `value`.
     pub fn if_int(self, index: usize, value: u32) -> Self {
-        self.test(index * 8, BPF_JEQ, value)
+        self.if_bits(index, u32::MAX, value)
     }
 
     /// Only if the `int` argument at `index` is negative.
     pub fn if_negative(self, index: usize) -> Self {
-        self.test(index * 8, BPF_JSET, 1 << 31)
+        self.if_bits(index, 1 << 31, 1 << 31)
+    }
+
+    /// Only if the bits of `mask` in the `int` argument at `index` are `value`.
+    pub fn if_bits(self, index: usize, mask: u32, value: u32) -> Self {
+        self.test(index * 8, mask, value, true)
+    }
+
+    /// The opposite of [`if_bits`](Self::if_bits).
+    pub fn unless_bits(self, index: usize, mask: u32, value: u32) -> Self {
+        self.test(index * 8, mask, value, false)
     }
 
     /// Only if all 64 bits of the argument at `index` are `value`.
     pub fn if_long(self, index: usize, value: u64) -> Self {
-        self.if_int(index, value as u32).test(index * 8 + 4, BPF_JEQ, (value >> 32) as u32)
+        self.if_int(index, value as u32).test(index * 8 + 4, u32::MAX, (value >> 32) as u32, true)
     }
 
-    fn test(mut self, offset: usize, comparison: u32, operand: u32) -> Self {
+    fn test(mut self, offset: usize, mask: u32, value: u32, equal: bool) -> Self {
         let offset = offset_of!(seccomp_data, args) + offset;
-        self.tests.push(Test { offset, comparison, operand });
+        self.tests.push(Test { offset, mask, value, equal });
         self
     }
 
-    fn compile(&self, number: u32, program: &mut Vec<sock_filter>) {
+    fn compile(&self, number: u32) -> Vec<sock_filter> {
         // The number comes first, so that the kernel can cache "allow" for every other call.
-        let is_call =
-            Test { offset: offset_of!(seccomp_data, nr), comparison: BPF_JEQ, operand: number };
-        for (done, test) in [is_call].iter().chain(&self.tests).enumerate() {
-            let rest_of_rule = 2 * (self.tests.len() - done) as u8 + 1;
-            program.push(load(test.offset));
-            program.push(instruction(BPF_JMP | test.comparison, test.operand, 0, rest_of_rule));
+        let offset = offset_of!(seccomp_data, nr);
+        let is_call = Test { offset, mask: u32::MAX, value: number, equal: true };
+        let mut backwards = vec![finish(self.action)];
+        for test in self.tests.iter().rev().chain([&is_call]) {
+            let rest_of_rule = backwards.len() as u8;
+            let (if_equal, if_not) = if test.equal { (0, rest_of_rule) } else { (rest_of_rule, 0) };
+            backwards.push(instruction(BPF_JMP | BPF_JEQ, test.value, if_equal, if_not));
+            if test.mask != u32::MAX {
+                backwards.push(instruction(BPF_ALU | BPF_AND, test.mask, 0, 0));
+            }
+            backwards.push(load(test.offset));
         }
-        program.push(finish(self.action));
+        backwards.reverse();
+        backwards
     }
 }
 
@@ -90,7 +113,7 @@ impl Filter {
             let mut block = Vec::new();
             for rule in rules {
                 for (_, number) in abi.numbers.iter().filter(|(call, _)| *call == rule.call) {
-                    rule.compile(*number, &mut block);
+                    block.extend(rule.compile(*number));
                 }
             }
             block.push(finish(Action::Allow));
@@ -146,6 +169,7 @@ fn finish(action: Action) -> sock_filter {
         // An error number of zero.
         Action::Succeed => libc::SECCOMP_RET_ERRNO,
         Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        Action::Trace => libc::SECCOMP_RET_TRACE | TRACE_MARK,
     };
     instruction(BPF_RET, verdict, 0, 0)
 }

@@ -71,10 +71,7 @@ impl Listener {
                 self.send(notice.id, Answer::Proceed);
                 continue;
             };
-            let arguments = notice.data.args.map(|register| match width {
-                Width::Bits32 => register & u64::from(u32::MAX),
-                Width::Bits64 => register,
-            });
+            let arguments = notice.data.args.map(|register| width.narrow(register));
             return Ok(Some(Trapped { id: notice.id, thread, call, width, arguments }));
         }
     }

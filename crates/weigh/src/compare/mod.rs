@@ -1,6 +1,6 @@
 //! Timing a job with and without a plan.
 
-mod statistics;
+pub(crate) mod statistics;
 mod stopwatch;
 
 use std::ffi::OsString;
@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use unladen_job::{Error, Nofile, Plan};
 
 const MOST_NOTICES: usize = 100;
@@ -42,7 +42,7 @@ pub enum Side {
 }
 
 /// The outcome of a trial. Serialised, it is the document that `unladen compare --json` writes.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {
     schema: u32,
     /// The median time without the plan.

@@ -22,7 +22,7 @@ const INTERPRETERS: [&str; 14] = [
 ];
 
 /// `executable` is the target of `/proc/PID/exe`.
-pub(super) fn executable_name(executable: &Path) -> &[u8] {
+pub fn executable_name(executable: &Path) -> &[u8] {
     let executable = executable.as_os_str().as_bytes();
     // rpm may be upgrading itself.
     base_name(executable.strip_suffix(b" (deleted)").unwrap_or(executable))
@@ -31,21 +31,26 @@ pub(super) fn executable_name(executable: &Path) -> &[u8] {
 /// The script's name if there is one, then the name that the program was called by.
 ///
 /// `command_line` and `task_name` are the contents of `/proc/PID/cmdline` and `comm`.
-pub(super) fn other_names<'a>(
+pub(crate) fn other_names<'a>(
     command_line: &'a [u8],
     task_name: &[u8],
 ) -> impl Iterator<Item = &'a [u8]> {
-    let mut words = command_line.split(|&byte| byte == 0);
-    let called = words.next().map(base_name).unwrap_or_default();
+    let words: Vec<_> = command_line.split(|&byte| byte == 0).collect();
+    let script = script_position(&words, task_name).map(|at| words[at]);
+    script.into_iter().chain(words.first().copied()).map(base_name)
+}
+
+/// Which of a process's `words` is the script that it interprets, if any is.
+pub fn script_position(words: &[&[u8]], task_name: &[u8]) -> Option<usize> {
     // After a #! line the kernel names the task for the script, in at most 15 bytes.
     let task_name = task_name.strip_suffix(b"\n").unwrap_or(task_name);
-    let names_task = |name: &&[u8]| name[..name.len().min(15)] == *task_name;
-    let script = match words.clone().take(2).map(base_name).find(names_task) {
-        Some(script) => Some(script),
-        None if is_interpreter(called) => script_argument(called, words),
-        None => None,
-    };
-    script.into_iter().chain([called])
+    let names_task = |word: &&[u8]| base_name(word).iter().take(15).eq(task_name);
+    let called = base_name(words.first()?);
+    match words.iter().take(3).position(names_task) {
+        Some(script @ 1..) => Some(script),
+        _ if is_interpreter(called) => script_argument(called, words),
+        _ => None,
+    }
 }
 
 fn is_interpreter(name: &[u8]) -> bool {
@@ -54,27 +59,28 @@ fn is_interpreter(name: &[u8]) -> bool {
 }
 
 /// The first word that is no option or option's value, unless the program is given inline.
-fn script_argument<'a>(
-    interpreter: &[u8],
-    mut words: impl Iterator<Item = &'a [u8]>,
-) -> Option<&'a [u8]> {
-    let take_values: &[u8] = match interpreter {
-        [.., b's', b'h'] => b"oO",
-        [b'p', b'y', ..] => b"WX",
-        _ => b"",
+fn script_argument(interpreter: &[u8], words: &[&[u8]]) -> Option<usize> {
+    let (take_values, inline): (&[u8], &[u8]) = match interpreter {
+        [.., b's', b'h'] => (b"oO", b"cs"),
+        [b'p', b'y', ..] => (b"WX", b"c"),
+        [b'p', b'h', b'p', ..] => (b"d", b"r"),
+        _ => (b"I", b"eE"),
     };
+    let mut words = words.iter().enumerate().skip(1);
     loop {
         match words.next()? {
-            [b'-', b'-', ..] => {}
-            [b'-', .., b'c'] => return None,
-            [b'-', .., last] if take_values.contains(last) => drop(words.next()),
-            [b'-', ..] => {}
-            script => return Some(base_name(script)),
+            (_, [b'-']) => return None,
+            (_, [b'-', b'-', ..]) => {}
+            (_, [b'-', .., last]) if inline.contains(last) => return None,
+            (_, [b'-', .., last]) if take_values.contains(last) => drop(words.next()),
+            (_, [b'-', ..]) => {}
+            (script, _) => return Some(script),
         }
     }
 }
 
-fn base_name(path: &[u8]) -> &[u8] {
+/// The last part of a path.
+pub fn base_name(path: &[u8]) -> &[u8] {
     Path::new(OsStr::from_bytes(path)).file_name().unwrap_or_default().as_bytes()
 }
 
@@ -103,6 +109,9 @@ mod tests {
         assert_eq!(of("/bin/dash", "sh -ec rpm", "sh\n"), "sh dash");
         assert_eq!(of("/bin/bash", "bash -euo pipefail s.sh", "bash\n"), "s.sh bash bash");
         assert_eq!(of("/bin/python", "python -W ignore -O t", "python\n"), "t python python");
+        assert_eq!(of("/bin/perl", "perl -we rpm", "perl\n"), "perl perl");
+        assert_eq!(of("/bin/python", "python - rpm", "python\n"), "python python");
+        assert_eq!(of("/bin/make", "make make", "make\n"), "make make");
         assert_eq!(of("/bin/make", "make rpm", "make\n"), "make make");
         assert_eq!(of("/bin/dash", "sh build.sh rpm", "sh\n"), "build.sh sh dash");
     }

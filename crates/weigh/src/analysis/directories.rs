@@ -1,0 +1,80 @@
+//! Where a program's flushes go, in few enough directories to read.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::Directory;
+
+const MOST_REMEMBERED: usize = 256;
+
+/// Count and seconds by directory.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Directories(BTreeMap<String, (u64, f64)>);
+
+impl Directories {
+    pub fn add(&mut self, directory: &Path, seconds: f64) {
+        self.credit(directory.to_string_lossy().into_owned(), (1, seconds));
+        if self.0.len() > MOST_REMEMBERED {
+            self.fold(MOST_REMEMBERED / 4);
+        }
+    }
+
+    /// At most `most` directories, costliest first. One may stand for many below it.
+    pub fn summary(mut self, most: usize) -> Vec<Directory> {
+        self.fold(most);
+        let entries = self.0.into_iter();
+        let mut directories: Vec<_> =
+            entries.map(|(path, (count, seconds))| Directory { path, count, seconds }).collect();
+        directories.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        directories
+    }
+
+    fn credit(&mut self, directory: String, (count, seconds): (u64, f64)) {
+        let totals = self.0.entry(directory).or_default();
+        *totals = (totals.0 + count, totals.1 + seconds);
+    }
+
+    /// Merges the cheapest directory into the closest ancestor that it shares with another, until
+    /// few enough are left.
+    fn fold(&mut self, most: usize) {
+        while self.0.len() > most.max(1) {
+            let has_parent = |(path, _): &(&String, _)| Path::new(path).parent().is_some();
+            let cheapest = self.0.iter().filter(has_parent).min_by(|a, b| a.1.1.total_cmp(&b.1.1));
+            let Some(path) = cheapest.map(|(path, _)| path.clone()) else { return };
+            let totals = self.0.remove(&path).unwrap_or_default();
+            let ancestors = Path::new(&path).ancestors().skip(1).filter_map(Path::to_str);
+            let mut shared = ancestors.filter(|ancestor| self.has_any_under(ancestor));
+            let shared = shared.next().unwrap_or("/").to_owned();
+            self.credit(shared, totals);
+        }
+    }
+
+    fn has_any_under(&self, directory: &str) -> bool {
+        let prefix = format!("{directory}/");
+        let next = self.0.range(prefix.clone()..).next();
+        self.0.contains_key(directory) || next.is_some_and(|(path, _)| path.starts_with(&prefix))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cheap_directories_are_folded_and_costly_ones_stand() {
+        let mut directories = Directories::default();
+        for number in 0..5000 {
+            directories.add(format!("/root/usr/share/{}/{number}", number % 70).as_ref(), 1.0);
+            directories.add("/root/var/lib/dpkg/updates".as_ref(), 2.0);
+            assert!(directories.0.len() <= MOST_REMEMBERED);
+        }
+        let summary = directories.summary(2);
+        let rows: Vec<_> = summary.iter().map(|d| (d.path.as_str(), d.count, d.seconds)).collect();
+        assert_eq!(
+            rows,
+            [("/root/var/lib/dpkg/updates", 5000, 1e4), ("/root/usr/share", 5000, 5e3)]
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! What `/proc` says about a task that has stopped.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, statat};
+use rustix::process::Pid;
+use unladen_job::internal::{Access, DeferForecast, script_position};
+use unladen_sys::seccomp::Call;
+use unladen_sys::trace::Invocation;
+
+use crate::event::{FlushTarget, Probe, Program, SweepCall};
+
+const MOST_COMMAND_BYTES: u64 = 256 << 10;
+
+pub(super) struct Inspector {
+    access: Access,
+    forecast: DeferForecast,
+}
+
+impl Inspector {
+    pub fn new() -> io::Result<Self> {
+        let access = Access::new()?;
+        Ok(Self { forecast: DeferForecast::new(access.procfs())?, access })
+    }
+
+    /// Must be called before the program runs: after that its command line can be made to spill
+    /// over into its environment.
+    pub fn program(&self, process: Pid) -> Program {
+        let read = |file, most| {
+            self.access.procfs().read(&format!("{process}/{file}"), most).unwrap_or_default()
+        };
+        let line = read("cmdline", MOST_COMMAND_BYTES);
+        let words: Vec<_> = line.strip_suffix(b"\0").unwrap_or(&line).split(|&b| b == 0).collect();
+        Program {
+            script: (words.len() > 1).then(|| script_position(&words, &read("comm", 16))).flatten(),
+            words: words.into_iter().map(Vec::from).collect(),
+            executable: self.link(process, "exe").unwrap_or_default().as_os_str().as_bytes().into(),
+            is_cut_short: line.len() as u64 == MOST_COMMAND_BYTES,
+        }
+    }
+
+    pub fn missed_privilege(&self, process: Pid) -> bool {
+        let procfs = self.access.procfs();
+        let look = || Ok(statat(procfs, format!("{process}/exe"), AtFlags::empty())?);
+        self.access.to(process, look).is_ok_and(|file| {
+            let user = || procfs.status(process).ok()?.numbers("Uid").nth(1);
+            Mode::from_raw_mode(file.st_mode).contains(Mode::SUID)
+                && user().is_some_and(|user| user != u64::from(file.st_uid))
+        })
+    }
+
+    /// The process that `task` is a thread of, and the parent of that.
+    pub fn family(&self, task: Pid) -> Option<(i32, i32)> {
+        let status = self.access.procfs().status(task).ok()?;
+        let id = |key| status.numbers(key).next()?.try_into().ok();
+        id("Tgid").zip(id("PPid"))
+    }
+
+    /// How long `task` has run or been ready to, where the kernel counts that.
+    pub fn busy_seconds(&self, task: Pid) -> Option<f64> {
+        let text = self.access.procfs().read(&format!("{task}/schedstat"), 80).ok()?;
+        let mut fields = str::from_utf8(&text).ok()?.split(' ').map(str::parse::<f64>);
+        Some((fields.next()?.ok()? + fields.next()?.ok()?) / 1e9).filter(|&seconds| seconds > 0.0)
+    }
+
+    /// `None` for a descriptor that is open, since closing or changing that is work.
+    pub fn probe(&self, thread: Pid, invocation: &Invocation) -> Option<Probe> {
+        let descriptor = invocation.arguments[0] as u32;
+        if self.link(thread, &format!("fd/{descriptor}")).is_ok() {
+            return None;
+        }
+        Some(Probe {
+            thread: thread.as_raw_pid(),
+            descriptor: descriptor.into(),
+            call: if invocation.call == Call::Close { SweepCall::Close } else { SweepCall::Fcntl },
+            limits: self.access.procfs().open_files_limits(thread).ok()?,
+        })
+    }
+
+    pub fn flush_target(&mut self, thread: Pid, invocation: &Invocation) -> FlushTarget {
+        if invocation.call == Call::Sync {
+            let is_deferrable = self.forecast.defers_sync(&self.access, thread).unwrap_or(false);
+            return FlushTarget { is_deferrable, ..FlushTarget::default() };
+        }
+        let descriptor = invocation.arguments[0] as u32;
+        let Ok(file) = self.forecast.file(&self.access, thread, descriptor) else {
+            return FlushTarget::default();
+        };
+        let path = self.link(thread, &format!("fd/{descriptor}")).ok();
+        FlushTarget {
+            directory: path.and_then(|path| match file.is_directory {
+                true => Some(path),
+                false => path.parent().map(Path::to_owned),
+            }),
+            file: (invocation.call != Call::Syncfs).then_some((file.identity, file.bytes)),
+            is_deferrable: file.is_deferrable,
+        }
+    }
+
+    fn link(&self, task: Pid, name: &str) -> io::Result<PathBuf> {
+        let path = self.access.to(task, || self.access.procfs().link(&format!("{task}/{name}")))?;
+        let living = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+        Ok(living.map(|path| OsStr::from_bytes(path).into()).unwrap_or(path))
+    }
+}

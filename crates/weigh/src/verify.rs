@@ -1,0 +1,45 @@
+//! Measuring the saving that a weighing estimated.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::BufReader;
+use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use unladen_job::internal::Context;
+use unladen_job::{Error, Launch, Plan};
+
+use crate::scale::Weighing;
+
+impl Weighing {
+    /// Runs `compare` of the `unladen` at `launcher` with the plan, and fills in `comparison`.
+    ///
+    /// If that fails it says why on standard error, and its status replaces the job's. It is
+    /// launched like a job, so Ctrl-C ends it and leaves this process to write its report.
+    pub fn verify(&mut self, launcher: &Path, runs: NonZeroUsize) -> Result<(), Error> {
+        const ATTEMPT: &str = "cannot verify the plan";
+        let result = File::from(memfd_create("comparison", MemfdFlags::CLOEXEC).context(ATTEMPT)?);
+        let own = std::fs::canonicalize("/proc/self").advise(ATTEMPT, "mount /proc")?;
+        let scale = &self.launch.scale;
+        let mut command: Vec<OsString> = vec![launcher.into(), "compare".into()];
+        command.push(format!("--runs={runs}").into());
+        command.push(format!("--json={}/fd/{}", own.display(), result.as_raw_fd()).into());
+        command.extend(
+            scale.prepare.iter().map(|script| ["--prepare".as_ref(), &**script].join("=".as_ref())),
+        );
+        command.extend(
+            self.plan.to_flags().into_iter().chain(["--".into()]).chain(scale.command.clone()),
+        );
+
+        let directory = self.launch.directory.as_deref().unwrap_or("".as_ref());
+        std::env::set_current_dir(directory).advise(ATTEMPT, "keep the working directory")?;
+        self.launch.signals.restore();
+        self.launch.report = Launch::prepare(&Plan::default())?.supervise(&command)?;
+        if self.status().success() {
+            self.comparison = serde_json::from_reader(BufReader::new(result)).context(ATTEMPT)?;
+        }
+        Ok(())
+    }
+}
