@@ -16,6 +16,16 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    /// Say where a job's time is wasted, and how to stop that
+    #[command(after_help = "\
+Examples:
+  unladen weigh -- ./install-packages
+  unladen weigh --verify --prepare 'make clean' --write-plan unladen.toml -- make
+  unladen weigh --html weighed.html --markdown \"$GITHUB_STEP_SUMMARY\" -- ./ci
+
+The report goes to standard error, and the exit status is the job's, as under run.")]
+    Weigh(crate::weigh::Options),
+
     /// Run a job without the costs that a plan removes
     #[command(after_help = "\
 Examples:

@@ -11,21 +11,17 @@ use clap::Args;
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use unladen_job::{Launch, Plan};
+use unladen_weigh::units::seconds;
 use unladen_weigh::{CompareError, Comparison, Side, Trial};
 
-use crate::json_output::JsonOutput;
 use crate::messages::{self, EMPHASIS};
+use crate::output::Output;
 use crate::plan_options::PlanOptions;
 
 #[derive(Args)]
 pub struct Options {
     /// How many times to run each side, up to 10,000
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = Trial::DEFAULT_RUNS,
-        value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000).try_map(NonZeroUsize::try_from),
-    )]
+    #[arg(long, value_name = "N", default_value_t = Trial::DEFAULT_RUNS, value_parser = runs_parser())]
     runs: NonZeroUsize,
 
     /// A shell command to run, untimed, before every run
@@ -48,9 +44,18 @@ pub struct Options {
     plan: PlanOptions,
 }
 
+pub fn runs_parser() -> impl TypedValueParser<Value = NonZeroUsize> {
+    RangedU64ValueParser::<usize>::new().range(1..=10_000).try_map(NonZeroUsize::try_from)
+}
+
+/// The executable that applies a plan.
+pub fn launcher() -> anyhow::Result<PathBuf> {
+    std::env::current_exe().context("cannot find unladen itself; mount /proc")
+}
+
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
-    let launcher = std::env::current_exe().context("cannot find unladen itself; mount /proc")?;
+    let launcher = launcher()?;
     if std::process::id() == 1 {
         // The kernel spares PID 1 from Ctrl-C and `docker stop`, so we run as a job of our own.
         let again = [launcher.clone().into()].into_iter().chain(std::env::args_os().skip(1));
@@ -61,7 +66,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if let Some(obstacle) = preview.obstacles.into_iter().next() {
         return Err(obstacle.into());
     }
-    let output = options.json.as_deref().map(JsonOutput::reserve).transpose()?;
+    let output = options.json.as_deref().map(Output::reserve).transpose()?;
     preview.notices.iter().for_each(messages::notice);
     if preview.has_outer_run {
         messages::notice("an outer run's plan applies to both sides, which can hide a gain");
@@ -78,7 +83,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         Ok(comparison) => {
             comparison.notices.iter().for_each(messages::notice);
             messages::line(summary(&comparison));
-            output.map(|output| output.write(&comparison)).transpose()?;
+            output.map(|output| output.write_json(&comparison)).transpose()?;
             Ok(ExitCode::SUCCESS)
         }
         Err(error) => {
@@ -136,12 +141,4 @@ fn summary(comparison: &Comparison) -> String {
         row(Side::Baseline, baseline, &comparison.baseline_runs_seconds),
         row(Side::Planned, planned, &comparison.planned_runs_seconds),
     )
-}
-
-fn seconds(time: f64) -> String {
-    match time {
-        ..1.0 => format!("{:.1} ms", time * 1000.0),
-        ..100.0 => format!("{time:.2} s"),
-        _ => format!("{time:.0} s"),
-    }
 }

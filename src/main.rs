@@ -2,10 +2,11 @@
 
 mod cli;
 mod compare;
-mod json_output;
 mod messages;
+mod output;
 mod plan_options;
 mod run;
+mod weigh;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match cli.command {
+        Command::Weigh(options) => weigh::main(options),
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),
     };

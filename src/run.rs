@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use clap::Args;
 use unladen_job::{Error, Launch, Plan};
 
-use crate::json_output::JsonOutput;
 use crate::messages;
+use crate::output::Output;
 use crate::plan_options::PlanOptions;
 
 #[derive(Args)]
@@ -38,11 +38,11 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
     let plan = options.plan.into_plan()?;
     if options.dry_run {
-        options.report.as_deref().map(JsonOutput::check).transpose()?;
+        options.report.as_deref().map(Output::check).transpose()?;
         return Ok(dry_run(&plan));
     }
     let launch = Launch::prepare(&plan)?;
-    let output = options.report.as_deref().map(JsonOutput::reserve).transpose()?;
+    let output = options.report.as_deref().map(Output::reserve).transpose()?;
     if !options.quiet {
         launch.notices().iter().for_each(messages::notice);
     }
@@ -53,7 +53,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     report.notices().iter().for_each(messages::notice);
     report.errors().iter().for_each(messages::error);
     if let Some(output) = output {
-        output.write(&report)?;
+        output.write_json(&report)?;
     }
     report.exit()
 }

@@ -71,6 +71,8 @@ pub struct Weighing {
 /// How the job ended, and what starting it again takes.
 pub(crate) struct Launched {
     pub scale: Scale,
+    pub status: ExitStatus,
+    /// The job's, or that of the verification after it.
     pub report: Report,
     pub signals: signal::Inherited,
     pub directory: Option<PathBuf>,
@@ -133,7 +135,8 @@ impl Scale {
         let unwritten_before = unwritten_bytes();
         let report = supervise_with(launch, &self.command, &|| tracer.enlist())?;
         let unwritten = unwritten_bytes().saturating_sub(unwritten_before);
-        let launched = Launched { scale: self, report, signals, directory };
+        let launched =
+            Launched { scale: self, status: report.status(), report, signals, directory };
         Ok(Weighing::new(tracer.finish()?, unwritten, launched))
     }
 }
@@ -167,7 +170,7 @@ impl Weighing {
         let job = Job { command, user, seconds: tally.seconds, unwritten_bytes };
         let notices = notices(&tally);
         let prescription = prescribe(tally.causes, &job);
-        let status = launch.report.status();
+        let status = launch.status;
         Self {
             schema: 1,
             command: job.line(),
@@ -192,7 +195,7 @@ impl Weighing {
 
     /// How the job's main process ended.
     pub fn status(&self) -> ExitStatus {
-        self.launch.report.status()
+        self.launch.status
     }
 
     /// Ends this process as the job ended, or as a verification did that failed.

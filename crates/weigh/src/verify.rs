@@ -37,7 +37,7 @@ impl Weighing {
         std::env::set_current_dir(directory).advise(ATTEMPT, "keep the working directory")?;
         self.launch.signals.restore();
         self.launch.report = Launch::prepare(&Plan::default())?.supervise(&command)?;
-        if self.status().success() {
+        if self.launch.report.status().success() {
             self.comparison = serde_json::from_reader(BufReader::new(result)).context(ATTEMPT)?;
         }
         Ok(())

@@ -36,25 +36,26 @@ impl Directories {
         *totals = (totals.0 + count, totals.1 + seconds);
     }
 
-    /// Merges the cheapest directory into the closest ancestor that it shares with another, until
-    /// few enough are left.
+    /// Merges the cheapest directory with none below it into the closest ancestor that it shares
+    /// with another, until few enough are left.
     fn fold(&mut self, most: usize) {
         while self.0.len() > most.max(1) {
-            let has_parent = |(path, _): &(&String, _)| Path::new(path).parent().is_some();
-            let cheapest = self.0.iter().filter(has_parent).min_by(|a, b| a.1.1.total_cmp(&b.1.1));
+            let is_leaf = |(path, _): &(&String, _)| *path != "/" && !self.has_any_below(path);
+            let cheapest = self.0.iter().filter(is_leaf).min_by(|a, b| a.1.1.total_cmp(&b.1.1));
             let Some(path) = cheapest.map(|(path, _)| path.clone()) else { return };
             let totals = self.0.remove(&path).unwrap_or_default();
             let ancestors = Path::new(&path).ancestors().skip(1).filter_map(Path::to_str);
-            let mut shared = ancestors.filter(|ancestor| self.has_any_under(ancestor));
+            let mut shared = ancestors
+                .filter(|&ancestor| self.0.contains_key(ancestor) || self.has_any_below(ancestor));
             let shared = shared.next().unwrap_or("/").to_owned();
             self.credit(shared, totals);
         }
     }
 
-    fn has_any_under(&self, directory: &str) -> bool {
+    fn has_any_below(&self, directory: &str) -> bool {
         let prefix = format!("{directory}/");
         let next = self.0.range(prefix.clone()..).next();
-        self.0.contains_key(directory) || next.is_some_and(|(path, _)| path.starts_with(&prefix))
+        next.is_some_and(|(path, _)| path.starts_with(&prefix))
     }
 }
 
@@ -76,5 +77,15 @@ mod tests {
             rows,
             [("/root/var/lib/dpkg/updates", 5000, 1e4), ("/root/usr/share", 5000, 5e3)]
         );
+    }
+
+    #[test]
+    fn a_cheap_parent_does_not_drift_up_to_the_root() {
+        let mut directories = Directories::default();
+        for (path, seconds) in [("/srv/a", 1.0), ("/srv/a/b", 5.0), ("/srv/a/c", 9.0)] {
+            directories.add(path.as_ref(), seconds);
+        }
+        let paths: Vec<_> = directories.summary(2).into_iter().map(|d| d.path).collect();
+        assert_eq!(paths, ["/srv/a/c", "/srv/a"]);
     }
 }

@@ -1,7 +1,7 @@
-//! A JSON document that is due after a job, and is checked before the job starts.
+//! A document that is due after a job, and is checked before the job starts.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde::Serialize;
 
-pub struct JsonOutput {
+pub struct Output {
     path: PathBuf,
     /// Opened beforehand, so that the job cannot redirect it. A new file is not there for the job
     /// to see or to clean away.
     existing: Option<File>,
+    appends: bool,
 }
 
-impl JsonOutput {
+impl Output {
     /// `-` is standard output.
     pub fn reserve(path: &Path) -> anyhow::Result<Self> {
         let output = Self::check(path)?;
@@ -32,10 +33,15 @@ impl JsonOutput {
         Self::open(path).with_context(|| cannot_write(path))
     }
 
+    /// Like `check`, and what the file holds by the time of writing stays too.
+    pub fn appending(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self { appends: true, ..Self::check(path)? })
+    }
+
     fn open(path: &Path) -> io::Result<Self> {
         if path == Path::new("-") {
             let stdout = io::stdout().as_fd().try_clone_to_owned()?;
-            return Ok(Self { path: path.into(), existing: Some(stdout.into()) });
+            return Ok(Self { path: path.into(), existing: Some(stdout.into()), appends: false });
         }
         let path = std::path::absolute(path)?;
         let existing = match File::options().append(true).open(&path) {
@@ -46,13 +52,26 @@ impl JsonOutput {
             }
             opened => Some(opened?),
         };
-        Ok(Self { path, existing })
+        Ok(Self { path, existing, appends: false })
     }
 
-    pub fn write(self, document: &impl Serialize) -> anyhow::Result<()> {
-        let text = serde_json::to_string_pretty(document)? + "\n";
+    pub fn write_json(self, document: &impl Serialize) -> anyhow::Result<()> {
+        self.write(|out| {
+            serde_json::to_writer_pretty(&mut *out, document)?;
+            writeln!(out)
+        })
+    }
+
+    pub fn write(
+        self,
+        render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
         let attempt = cannot_write(&self.path);
-        match self.emptied().and_then(|mut file| file.write_all(text.as_bytes())) {
+        let written = self.emptied().map(BufWriter::new).and_then(|mut out| {
+            render(&mut out)?;
+            out.flush()
+        });
+        match written {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written.context(attempt),
         }
@@ -61,7 +80,8 @@ impl JsonOutput {
     /// Truncating one of these would lose what the job wrote to the same stream.
     fn is_stream(&self, file: &File) -> bool {
         let streams = ["-", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
-        streams.iter().any(|stream| self.path.starts_with(stream))
+        self.appends
+            || streams.iter().any(|stream| self.path.starts_with(stream))
             || !file.metadata().is_ok_and(|metadata| metadata.is_file())
     }
 

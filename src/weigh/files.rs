@@ -1,0 +1,119 @@
+//! The files that a weighing is written to.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use clap::Args;
+use unladen_weigh::Weighing;
+
+use super::{markdown, page, perfetto};
+use crate::output::Output;
+
+#[derive(Args)]
+#[command(next_help_heading = "Output options (- is standard output)")]
+pub struct FileOptions {
+    /// Save the plan, for run --plan
+    #[arg(long, value_name = "FILE")]
+    write_plan: Option<PathBuf>,
+
+    /// Write the report as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// Write a summary in Markdown; $GITHUB_STEP_SUMMARY is added to
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+
+    /// Write one page with the ranking and a picture of where the time went
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Plan,
+    Json,
+    Markdown,
+    Page,
+    Trace,
+}
+
+pub struct Files(Vec<(Format, Output)>);
+
+impl FileOptions {
+    /// Fails before the job starts if a file could not be written after it.
+    pub fn reserve(self) -> anyhow::Result<Files> {
+        let options = [
+            ("--write-plan", Format::Plan, self.write_plan),
+            ("--json", Format::Json, self.json),
+            ("--markdown", Format::Markdown, self.markdown),
+            ("--html", Format::Page, self.html),
+            ("--trace", Format::Trace, self.trace),
+        ];
+        let wanted: Vec<_> = options
+            .into_iter()
+            .filter_map(|(flag, format, path)| Some((flag, format, path?)))
+            .collect();
+        let mut taken: Vec<(&str, PathBuf)> = Vec::new();
+        for (flag, _, path) in &wanted {
+            Output::check(path)?;
+            let place = resolved(path);
+            for (other, _) in taken.iter().filter(|(_, earlier)| *earlier == place) {
+                let path = path.display();
+                ensure!(
+                    place == Path::new("/dev/null"),
+                    "{other} and {flag} both name {path}; give each its own file"
+                );
+            }
+            taken.push((flag, place));
+        }
+        let step_summary = std::env::var_os("GITHUB_STEP_SUMMARY").map(PathBuf::from);
+        let reserve = |(_, format, path): (_, _, PathBuf)| {
+            let output = match format {
+                // Until there is a new plan, the old one is still good.
+                Format::Plan => Output::check(&path),
+                Format::Markdown if step_summary.as_ref() == Some(&path) => {
+                    Output::appending(&path)
+                }
+                _ => Output::reserve(&path),
+            };
+            Ok((format, output?))
+        };
+        wanted.into_iter().map(reserve).collect::<anyhow::Result<_>>().map(Files)
+    }
+}
+
+/// One spelling for all the names of a file, which need not exist.
+fn resolved(path: &Path) -> PathBuf {
+    let in_directory = || {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
+    path.canonicalize().ok().or_else(in_directory).unwrap_or_else(|| path.into())
+}
+
+impl Files {
+    pub fn need_timeline(&self) -> bool {
+        self.0.iter().any(|(format, _)| matches!(format, Format::Page | Format::Trace))
+    }
+
+    /// A file that fails does not cost the others.
+    pub fn write(self, weighing: &Weighing) -> Vec<anyhow::Error> {
+        let write = |(format, output): (Format, Output)| match format {
+            Format::Plan => {
+                let text = weighing.plan.to_toml()?;
+                output.write(|out| out.write_all(text.as_bytes()))
+            }
+            Format::Json => output.write_json(weighing),
+            Format::Markdown => output.write(|out| markdown::write(out, weighing)),
+            Format::Page => output.write(|out| page::write(out, weighing)),
+            Format::Trace => output.write(|out| perfetto::write(out, weighing)),
+        };
+        self.0.into_iter().filter_map(|file| write(file).err()).collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! One line of the picture: what some processes were doing over the length of the job.
+//!
+//! Time is cut into columns, so a lane's size does not grow with what happened in it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use unladen_weigh::Kind;
+use unladen_weigh::timeline::Row;
+
+const COLUMNS: usize = 400;
+const HEIGHT: u32 = 20;
+/// So that the briefest process still shows.
+const LOWEST: f64 = 3.0;
+
+/// From the bottom of a column up. `None` is a process's own work.
+pub const LAYERS: [Option<Kind>; 5] =
+    [Some(Kind::Sweep), Some(Kind::Flush), Some(Kind::Wrapper), Some(Kind::InterfaceDump), None];
+
+pub fn class(layer: Option<Kind>) -> &'static str {
+    layer.map_or("work", Kind::name)
+}
+
+pub struct Lane {
+    column_seconds: f64,
+    /// The columns in which a process lived, and the seconds of each layer there.
+    columns: BTreeMap<usize, [f64; LAYERS.len()]>,
+}
+
+impl Lane {
+    pub fn new<'a>(rows: impl IntoIterator<Item = &'a Row>, job_seconds: f64) -> Self {
+        let column_seconds = job_seconds.max(1e-6) / COLUMNS as f64;
+        let column = |time: f64| ((time / column_seconds) as usize).min(COLUMNS - 1);
+        let mut columns = BTreeMap::<_, [f64; LAYERS.len()]>::new();
+        for row in rows {
+            (column(row.start)..=column(row.end)).for_each(|x| _ = columns.entry(x).or_default());
+            for span in &row.spans {
+                let layer = LAYERS.iter().position(|layer| *layer == span.cost).unwrap_or(0);
+                for x in column(span.start)..=column(span.end) {
+                    let left = x as f64 * column_seconds;
+                    let inside = span.end.min(left + column_seconds) - span.start.max(left);
+                    columns.entry(x).or_default()[layer] += inside.max(0.0);
+                }
+            }
+        }
+        Self { column_seconds, columns }
+    }
+
+    /// A full column is one process that was active throughout, or as many as the lane ever has.
+    pub fn svg(&self) -> String {
+        let totals = self.columns.values().map(|layers| layers.iter().sum::<f64>());
+        let full = totals.fold(self.column_seconds, f64::max);
+        let mut svg = format!(
+            r#"<svg viewBox="0 0 {COLUMNS} {HEIGHT}" preserveAspectRatio="none" aria-hidden="true">"#
+        );
+        svg += &path("waiting", self.columns.keys().map(|&x| (x, 1)));
+        // Each layer is drawn from the floor, and the lower ones over it.
+        for (layer, kind) in LAYERS.into_iter().enumerate().rev() {
+            let present = self.columns.iter().filter(|(_, layers)| layers[layer] > 0.0);
+            let heights = present.map(|(&x, layers)| {
+                let (up_to_here, total) =
+                    (layers[..=layer].iter().sum::<f64>(), layers.iter().sum::<f64>());
+                let top = (f64::from(HEIGHT) * total / full).max(LOWEST);
+                (x, (top * up_to_here / total).round() as u32)
+            });
+            svg += &path(class(kind), heights);
+        }
+        svg + "</svg>"
+    }
+}
+
+/// Neighbours of one height become one rectangle.
+fn path(class: &str, heights: impl Iterator<Item = (usize, u32)>) -> String {
+    let (mut heights, mut outline) =
+        (heights.filter(|(_, height)| *height > 0).peekable(), String::new());
+    while let Some((x, height)) = heights.next() {
+        let mut width = 1;
+        while heights.next_if_eq(&(x + width, height)).is_some() {
+            width += 1;
+        }
+        let _ = write!(outline, "M{x} {HEIGHT}v-{height}h{width}v{height}");
+    }
+    if outline.is_empty() { outline } else { format!(r#"<path class="{class}" d="{outline}"/>"#) }
+}

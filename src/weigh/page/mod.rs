@@ -1,0 +1,82 @@
+//! The report as one page, with no script and nothing to load.
+
+mod lane;
+mod picture;
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write};
+
+use unladen_weigh::{Finding, Weighing};
+
+use super::wording::{self, COLUMNS};
+use crate::messages::inert;
+
+const STYLE: &str = include_str!("style.css");
+
+pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
+    let command = Text(&weighing.command);
+    write!(
+        out,
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>unladen weigh: {command}</title>
+<style>
+{STYLE}</style>
+<main>
+<h1>unladen weigh <code>{command}</code></h1>
+<p>{}</p>
+"#,
+        wording::overview(weighing)
+    )?;
+    for notice in &weighing.notices {
+        writeln!(out, r#"<p class="notice">Note: {}</p>"#, Text(notice))?;
+    }
+    let (sentence, run) = wording::conclusion(weighing);
+    let run = run.map(|run| format!("<pre>{}</pre>", Text(run))).unwrap_or_default();
+    writeln!(out, r#"<section id="conclusion"><p>{sentence}</p>{run}</section>"#)?;
+    write_ranking(out, weighing)?;
+    picture::write(out, weighing)?;
+    writeln!(out, "</main>\n</html>")
+}
+
+fn write_ranking(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
+    let (findings, rest) = wording::ranked(weighing);
+    if !findings.is_empty() {
+        let header = COLUMNS.map(|column| format!("<th>{column}</th>")).concat();
+        writeln!(out, "<h2>What it paid for</h2>")?;
+        writeln!(out, r#"<table id="ranking"><thead><tr>{header}</tr></thead>"#)?;
+        findings.iter().try_for_each(|finding| write_finding(out, finding, weighing))?;
+        writeln!(out, "</table>")?;
+    }
+    rest.iter().try_for_each(|rest| writeln!(out, r#"<p class="aside">{rest}</p>"#))
+}
+
+fn write_finding(out: &mut dyn Write, finding: &Finding, weighing: &Weighing) -> io::Result<()> {
+    let cells = wording::cells(finding, weighing).map(|cell| format!("<td>{}</td>", Text(&cell)));
+    writeln!(out, r#"<tbody class="{}"><tr>{}</tr>"#, finding.kind.name(), cells.concat())?;
+    write!(out, r#"<tr><td colspan="{}"><div class="details"><ul>"#, COLUMNS.len())?;
+    for fact in wording::evidence(finding) {
+        write!(out, "<li>{}</li>", Text(&fact))?;
+    }
+    let remedy = finding.remedy.as_ref().map(|remedy| format!("<pre>{}</pre>", Text(remedy)));
+    let (remedy, advice) = (remedy.unwrap_or_default(), Text(&finding.advice));
+    writeln!(out, "</ul><div>{remedy}<p>{advice}</p></div></div></td></tr></tbody>")
+}
+
+/// Shown as it is, in an element or in a quoted attribute.
+struct Text<'a>(&'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        inert(self.0).chars().try_for_each(|character| match character {
+            '&' => out.write_str("&amp;"),
+            '<' => out.write_str("&lt;"),
+            '>' => out.write_str("&gt;"),
+            '"' => out.write_str("&quot;"),
+            plain => out.write_char(plain),
+        })
+    }
+}
