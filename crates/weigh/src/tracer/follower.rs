@@ -10,10 +10,12 @@ use unladen_sys::trace::{self, Change, Invocation, Progress, Stop};
 
 use super::inspector::Inspector;
 use super::netlink::{self, Watch};
+use super::waiter::Waiter;
 use crate::event::{Deed, Event, FlushTarget, ProcessId};
 
 pub(super) struct Follower {
     inspector: Inspector,
+    waiter: Waiter,
     origin: Instant,
     tasks: HashMap<Pid, Task>,
     /// Tasks that were seen before the fork that made them was.
@@ -41,6 +43,7 @@ impl Follower {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             inspector: Inspector::new()?,
+            waiter: Waiter::new(),
             origin: Instant::now(),
             tasks: HashMap::new(),
             early: HashSet::new(),
@@ -61,7 +64,7 @@ impl Follower {
 
     /// Waits for something to happen. `None` means that no task is left.
     pub fn next_events(&mut self) -> Option<impl Iterator<Item = Event>> {
-        let (task, change) = trace::next_change(true)?;
+        let (task, change) = self.waiter.next_change()?;
         match change {
             Change::Stopped(stop) => self.attend(task, stop, self.now()),
             Change::Ended { by_signal } => self.bury(task, by_signal),

@@ -9,6 +9,7 @@ mod filter;
 mod follower;
 mod inspector;
 mod netlink;
+mod waiter;
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
