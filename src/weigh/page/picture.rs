@@ -11,6 +11,9 @@ use super::Text;
 use super::lane::{LAYERS, Lane, class};
 use crate::weigh::wording::counted;
 
+/// Beyond the fewest, a program gets a lane only with this part of the busiest one's time.
+const SMALLEST_SHARE: f64 = 0.01;
+const FEWEST_PROGRAMS: usize = 8;
 const MOST_PROGRAMS: usize = 40;
 /// Shared among the programs, so that the page of a huge job still opens.
 const MOST_PROCESSES: usize = 2000;
@@ -113,7 +116,8 @@ fn by_program(timeline: &Timeline) -> Vec<Group<'_>> {
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by(|a, b| b.seconds.total_cmp(&a.seconds).then(a.name.cmp(b.name)));
-    let others = groups.split_off(groups.len().min(MOST_PROGRAMS));
+    let notable = groups.partition_point(|one| one.seconds >= groups[0].seconds * SMALLEST_SHARE);
+    let others = groups.split_off(notable.clamp(FEWEST_PROGRAMS, MOST_PROGRAMS).min(groups.len()));
     groups.sort_by(|a, b| a.rows[0].start.total_cmp(&b.rows[0].start));
     groups.extend((!others.is_empty()).then(|| Group {
         name: "(others)",

@@ -13,6 +13,10 @@ const BULK_BYTES: u64 = 8 << 20;
 /// What the supervisor takes to answer a flush.
 const DEFERRED_SECONDS: f64 = 15e-6;
 
+/// A flush also slows later calls, which are not traced: there are blocks to free, and pages to
+/// make dirty again. For sqlite on ext4 that is this part of the flush's own time.
+const AFTERMATH: f64 = 0.2;
+
 const MOST_FILES: usize = 1 << 16;
 
 #[derive(Default)]
@@ -45,7 +49,10 @@ impl Flushes {
                 seconds - fixed.unwrap_or(0.0)
             }
         };
-        Split { removable: seconds - writing - DEFERRED_SECONDS, writing }
+        let waiting = seconds - writing;
+        // The aftermath is only set against the answer, so no more is promised than was seen.
+        let answering = (DEFERRED_SECONDS - waiting * AFTERMATH).max(0.0);
+        Split { removable: waiting - answering, writing }
     }
 
     fn growth(&mut self, identity: (u64, u64), bytes: u64) -> u64 {

@@ -255,3 +255,6 @@ fn advise_on_dump(finding: &mut Finding, cause: &Cause) {
     };
     (finding.remedy, finding.advice) = (Some(remedy.into()), advice.into());
 }
+
+#[cfg(test)]
+mod tests;
