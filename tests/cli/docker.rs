@@ -4,7 +4,7 @@ use crate::harness::Need::{Docker, Tool};
 use crate::harness::cases;
 
 /// Makes an image of unladen, its libraries and busybox, and defines `entrypoint`.
-const IMAGE: &str = r#"
+pub const IMAGE: &str = r#"
     mkdir -p root/{bin,etc}; mkdir -m 1777 root/tmp; cp ../bin/unladen $(command -v busybox) root/bin
     for applet in sh sleep sync id test; do ln -s busybox root/bin/$applet; done
     (ldd root/bin/{unladen,busybox} || :) | grep -oP '\s\K/\S+' | xargs cp --parents -t root

@@ -5,7 +5,7 @@ use crate::harness::{PYTHON, cases};
 
 const PLANS: [&str; 3] = ["", "-q --flush drop", "-q --fast"];
 
-const INHERITED_STATE: &str = r#"
+pub const INHERITED_STATE: &str = r#"
     state='grep -E "^(Sig(Blk|Ign)|Umask)" /proc/self/status; ls /proc/self/fd; env | grep -v ^_=; pwd'
     odd() {
         python3 -c 'import os, signal as s, sys

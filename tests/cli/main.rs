@@ -12,6 +12,7 @@ mod plans;
 mod privileges;
 mod scratch;
 mod sweeps;
+mod weigh;
 
 fn main() -> std::process::ExitCode {
     let cases = [
@@ -26,6 +27,10 @@ fn main() -> std::process::ExitCode {
         privileges::CASES,
         scratch::CASES,
         sweeps::CASES,
+        weigh::detection::CASES,
+        weigh::job::CASES,
+        weigh::outputs::CASES,
+        weigh::verify::CASES,
     ];
     let trials = cases.into_iter().flatten().map(harness::Case::trial).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()

@@ -4,7 +4,7 @@ use crate::harness::Need::{Root, Tool};
 use crate::harness::cases;
 
 /// Lets user 65534 use sudo, within the test's own mount namespace.
-const SUDOERS: &str = r##"
+pub const SUDOERS: &str = r##"
     mkdir -p etc etc.work
     mount -t overlay -o lowerdir=/etc,upperdir=etc,workdir=etc.work etc /etc
     printf '%s\n' 'Defaults !fqdn, !syslog' '#65534 ALL = NOPASSWD: ALL' >/etc/sudoers"##;

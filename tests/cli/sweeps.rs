@@ -6,7 +6,7 @@ use crate::flushes::{BUILD_GO, C_32_BIT, STATIC_C};
 use crate::harness::Need::{self, Other, Root, Tool};
 use crate::harness::{PYTHON, cases};
 
-const ROOM: Need = Other("a hard limit of 4096 open files", "ulimit -n 4096");
+pub const ROOM: Need = Other("a hard limit of 4096 open files", "ulimit -n 4096");
 const RUN: &str = "prlimit -n3000:4096 unladen run -q";
 
 cases! {
