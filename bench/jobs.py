@@ -1,17 +1,15 @@
 """The jobs that `unladen run` is measured on. Each runs in an empty working directory."""
 
 import os
-import resource
 import shlex
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import workloads
 from pairing import interleave, shell, show, time_within
-
-PROJECT = Path(__file__).resolve().parent.parent
-UNLADEN = str(PROJECT / "target/release/unladen")
+from workloads import PROJECT, UNLADEN
 
 
 def under(options: str, command: list[str]) -> list[str]:
@@ -23,19 +21,14 @@ def then_flush(command: list[str]) -> list[str]:
 
 
 def rpm() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    shell(f"{shlex.quote(str(PROJECT / 'tests/fixtures/make-rpms'))} . 300")
-    packages = sorted(str(path) for path in Path("rpms").iterdir())
-    install = ["rpm", "--root", os.path.abspath("system"), "--nodeps", "-i", *packages]
+    job = workloads.rpm()
+    title, install, fresh = job.title, job.command, job.reset
     peer = "`prlimit --nofile=1024:1024 eatmydata`, then `sync -f`"
     commands = {
         "plain": install,
         peer: then_flush(["prlimit", "--nofile=1024:1024", "eatmydata", *install]),
         "`--fast`": under("--fast", install),
     }
-    fresh = "rm -rf system; cp -a root system"
-    title = f"rpm, 300 packages, limit {hard:,}"
     show(f"{title}, no /proc in the root", interleave(commands, 31, fresh), peer)
 
     shell(f"{fresh}; {shlex.join(commands['`--fast`'])} 2>/dev/null")
@@ -69,24 +62,17 @@ def limits_in_guest() -> None:
 
 
 def dpkg() -> None:
-    sources = [Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list")]
-    mirror = next(str(path) for path in sources if path.exists())
-    shell(
-        "mkdir debs; . /etc/os-release; mmdebstrap -q --variant=extract --include='?essential' "
-        "--skip=essential/unlink --extract-hook='sync-out /var/cache/apt/archives debs' "
-        f'"$VERSION_CODENAME" base.tar {mirror}; tar -rf base.tar debs'
-    )
-    title = f"dpkg in a chroot, {len(list(Path('debs').glob('*.deb')))} packages"
-    install = ["chroot", "root", "sh", "-c", "dpkg --install --force-depends /debs/*.deb"]
-    empty, unpack = "rm -rf root; mkdir root", "tar -C root -xf base.tar"
+    job = workloads.dpkg()
+    title, install = job.title, job.command
     commands = {
         "plain": install,
         "eatmydata": ["eatmydata", *install],
         "`--fast`": under("--fast", install),
         "`--flush drop`": under("--flush drop", install),
     }
-    show(title, interleave(commands, 11, f"{empty}; {unpack}"), "`--fast`")
+    show(title, interleave(commands, 11, job.reset), "`--fast`")
 
+    empty, unpack = "rm -rf root; mkdir root", "tar -C root -xf base.tar"
     whole = ["sh", "-ec", f"{unpack}; {shlex.join(install)}"]
     commands = {
         "plain, then `rm -rf`": ["sh", "-ec", f"{shlex.join(whole)}; rm -rf root"],
@@ -98,29 +84,20 @@ def dpkg() -> None:
 
 
 def sqlite() -> None:
-    inserts = "".join(f"insert into t values ({number});\n" for number in range(1000))
-    Path("commits.sql").write_text("create table t (n);\n" + inserts)
-    job = ["sqlite3", "db", ".read commits.sql"]
+    job = workloads.sqlite()
     commands = {
-        "plain": job,
-        "eatmydata": ["eatmydata", *job],
-        "`--flush drop`": under("--flush drop", job),
-        "`--flush defer`": under("--flush defer", job),
+        "plain": job.command,
+        "eatmydata": ["eatmydata", *job.command],
+        "`--flush drop`": under("--flush drop", job.command),
+        "`--flush defer`": under("--flush defer", job.command),
     }
-    show("sqlite, 1,000 commits", interleave(commands, 31, "rm -f db"), "eatmydata")
+    show(job.title, interleave(commands, 31, job.reset), "eatmydata")
 
 
 def compile_bound() -> None:
-    for unit in range(8):
-        body = "".join(
-            f"double f{unit}_{n}(double *v, int c) {{ double s = {n}; for (int i = 0; i < c; i++) "
-            f"for (int j = 0; j < i; j++) s += v[i] * v[j] / (s + {n}); return s; }}\n"
-            for n in range(100)
-        )
-        Path(f"u{unit}.c").write_text(body)
-    job = ["make", "-j2", "CFLAGS=-O2", *(f"u{unit}.o" for unit in range(8))]
-    commands = {"plain": job, "`--fast`": under("--fast", job)}
-    show("gcc, 8 files under `make -j2`", interleave(commands, 101, "rm -f *.o"), "plain")
+    job = workloads.compilation()
+    commands = {"plain": job.command, "`--fast`": under("--fast", job.command)}
+    show(job.title, interleave(commands, 101, job.reset), "plain")
 
 
 def startup() -> None:

@@ -12,11 +12,15 @@ import subprocess
 import tempfile
 
 import jobs
+import weighing
+from workloads import PROJECT
+
+JOBS = jobs.JOBS | weighing.JOBS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="*", help=f"any of {', '.join(jobs.JOBS)} (default: all)")
+    parser.add_argument("job", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
     parser.add_argument("--in-guest", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.in_guest:
@@ -24,14 +28,14 @@ def main() -> None:
             parser.error("--in-guest changes a kernel setting, so it is only for tools/in-guest")
         jobs.limits_in_guest()
         return
-    if unknown := set(options.job) - set(jobs.JOBS):
+    if unknown := set(options.job) - set(JOBS):
         parser.error(f"no job is called {unknown.pop()}; see --help")
     if os.geteuid() != 0:
         parser.error("the package jobs need root")
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=jobs.PROJECT, check=True)
-    for name in options.job or jobs.JOBS:
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
+    for name in options.job or JOBS:
         with tempfile.TemporaryDirectory(dir="/var/tmp") as work, contextlib.chdir(work):
-            jobs.JOBS[name]()
+            JOBS[name]()
 
 
 if __name__ == "__main__":

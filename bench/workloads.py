@@ -1,0 +1,98 @@
+"""The jobs that are measured. Each function sets one up in the working directory."""
+
+import os
+import resource
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from pairing import shell
+
+PROJECT = Path(__file__).resolve().parent.parent
+UNLADEN = str(PROJECT / "target/release/unladen")
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    command: list[str]
+    reset: str = ":"
+
+
+def rpm() -> Workload:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    shell(f"{shlex.quote(str(PROJECT / 'tests/fixtures/make-rpms'))} . 300")
+    packages = sorted(str(path) for path in Path("rpms").iterdir())
+    return Workload(
+        f"rpm, 300 packages, limit {hard:,}",
+        ["rpm", "--root", os.path.abspath("system"), "--nodeps", "-i", *packages],
+        "rm -rf system; cp -a root system",
+    )
+
+
+def dpkg() -> Workload:
+    sources = [Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list")]
+    mirror = next(str(path) for path in sources if path.exists())
+    shell(
+        "mkdir debs; . /etc/os-release; mmdebstrap -q --variant=extract --include='?essential' "
+        "--skip=essential/unlink --extract-hook='sync-out /var/cache/apt/archives debs' "
+        f'"$VERSION_CODENAME" base.tar {mirror}; tar -rf base.tar debs'
+    )
+    return Workload(
+        f"dpkg in a chroot, {len(list(Path('debs').glob('*.deb')))} packages",
+        ["chroot", "root", "sh", "-c", "dpkg --install --force-depends /debs/*.deb"],
+        "rm -rf root; mkdir root; tar -C root -xf base.tar",
+    )
+
+
+def sqlite(commits: int = 1000) -> Workload:
+    inserts = "".join(f"insert into t values ({number});\n" for number in range(commits))
+    Path("commits.sql").write_text("create table t (n);\n" + inserts)
+    return Workload(
+        f"sqlite, {commits:,} commits", ["sqlite3", "db", ".read commits.sql"], "rm -f db"
+    )
+
+
+def compilation() -> Workload:
+    for unit in range(8):
+        body = "".join(
+            f"double f{unit}_{n}(double *v, int c) {{ double s = {n}; for (int i = 0; i < c; i++) "
+            f"for (int j = 0; j < i; j++) s += v[i] * v[j] / (s + {n}); return s; }}\n"
+            for n in range(100)
+        )
+        Path(f"u{unit}.c").write_text(body)
+    command = ["make", "-j2", "CFLAGS=-O2", *(f"u{unit}.o" for unit in range(8))]
+    return Workload("gcc, 8 files under `make -j2`", command, "rm -f *.o")
+
+
+def mixed_build() -> Workload:
+    """Two at a time, so that summed seconds would overstate the saving."""
+    compilation()
+    sqlite(300)
+    Path("Makefile").write_text("%.db: %.o\n\tsqlite3 $@ '.read commits.sql'\n")
+    command = ["make", "-j2", "CFLAGS=-O2", *(f"u{unit}.db" for unit in range(8))]
+    return Workload("gcc, then sqlite, 8 times under `make -j2`", command, "rm -f *.o *.db")
+
+
+def in_c(title: str, body: str) -> Workload:
+    headers = "".join(f"#include <{name}.h>\n" for name in ("fcntl", "unistd", "sys/wait"))
+    Path("job.c").write_text(f"{headers}int main(void) {{ {body} return 0; }}\n")
+    shell("cc -O2 -o job job.c")
+    return Workload(title, ["./job"], "rm -f data")
+
+
+def sweep() -> Workload:
+    return in_c(
+        "A sweep of 2 million `fcntl`", "for (int n = 3; n < 2000000; n++) fcntl(n, F_GETFD);"
+    )
+
+
+def execs(count: int = 1000) -> Workload:
+    start = 'if (!fork()) { execl("/bin/true", "true", "argument", (char *)0); _exit(1); }'
+    return in_c(f"{count:,} execs", f"for (int n = 0; n < {count}; n++) {{ {start} wait(0); }}")
+
+
+def flushes() -> Workload:
+    loop = 'for (int n = 0; n < 1000; n++) if (write(file, "data", 4) < 0 || fsync(file)) return 1;'
+    return in_c("1,000 flushes", f'int file = creat("data", 0600); {loop}')
