@@ -82,7 +82,9 @@ fn verify(weighing: &mut Weighing, runs: NonZeroUsize) -> anyhow::Result<()> {
         messages::notice("the plan is empty, so there is nothing to verify");
     } else {
         messages::line(format_args!("Verifying: the job runs {} more times.", 2 * runs.get()));
+        let said = weighing.notices.len();
         weighing.verify(&compare::launcher()?, runs)?;
+        weighing.notices[said..].iter().for_each(messages::notice);
         messages::line("");
     }
     Ok(())

@@ -12,7 +12,7 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     let timeline = &weighing.timeline;
     let title =
         json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": weighing.command}});
-    write!(out, "{{\"schema\":1,\"traceEvents\":[\n{title}")?;
+    write!(out, "{{\"traceEvents\":[\n{title}")?;
     let mut tracks = Tracks::default();
     for row in &timeline.rows {
         let (start, end) = (microseconds(row.start), microseconds(row.end));
@@ -41,7 +41,8 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
             json!({"ph": "i", "s": "g", "name": name, "pid": 1, "ts": microseconds(time)})
         )?;
     }
-    writeln!(out, "\n]}}")
+    // Last, because Perfetto stops reading at a key that it does not know.
+    writeln!(out, "\n],\"schema\":1}}")
 }
 
 /// Whole ones, so that rounding cannot push a cost out of its process.

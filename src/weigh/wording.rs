@@ -10,6 +10,8 @@ const MOST_RANKED: usize = 10;
 const SMALLEST_RANKED: f64 = 0.005;
 /// The part of the job's time from which a remedy outside the plan is pointed out.
 const WORTH_A_CHANGE: f64 = 0.02;
+/// Not worth anyone's change, however short the job.
+const TRIFLING_SECONDS: f64 = 0.02;
 
 /// Holds none of the job's own text.
 pub fn overview(weighing: &Weighing) -> String {
@@ -39,16 +41,18 @@ pub fn ranked(weighing: &Weighing) -> (Vec<&Finding>, Option<String>) {
     let time = |finding: &Finding| finding.seconds.unwrap_or(0.0);
     let (mut shown, mut others) = (Vec::new(), Vec::new());
     for finding in &weighing.findings {
+        let saves_nothing = finding.likely_saving_seconds.is_some_and(|s| s < time(finding) / 10.0);
+        let is_trifling = time(finding) < weighing.seconds * SMALLEST_RANKED
+            || (saves_nothing && time(finding) < TRIFLING_SECONDS);
         // A sweep that is cheap here can be ruinous in a container.
-        let is_worth_reading =
-            time(finding) >= weighing.seconds * SMALLEST_RANKED || finding.kind == Kind::Sweep;
+        let is_worth_reading = !is_trifling || finding.kind == Kind::Sweep;
         let has_room = shown.len() < MOST_RANKED;
         if is_worth_reading && has_room { &mut shown } else { &mut others }.push(finding);
     }
     let rest = (!others.is_empty()).then(|| {
         let count = counted(others.len() as u64, "small finding", "small findings");
         let total = seconds(others.into_iter().map(time).sum());
-        format!("Not shown: {count}, of {total} in all. The JSON has them.")
+        format!("Not shown: {count}, of {total} in all; see --json.")
     });
     (shown, rest)
 }
@@ -88,7 +92,7 @@ pub fn evidence(finding: &Finding) -> Vec<String> {
 
 /// A last sentence with none of the job's text, and the command that it introduces.
 pub fn conclusion(weighing: &Weighing) -> (String, Option<&str>) {
-    let Some(run) = weighing.run.as_deref() else { return (without_a_plan(weighing).into(), None) };
+    let Some(run) = weighing.run.as_deref() else { return (without_a_plan(weighing), None) };
     let Some(comparison) = &weighing.comparison else {
         let saving = part_of_job(weighing.likely_saving_seconds, weighing);
         return (format!("Estimated saving: {saving}, with"), Some(run));
@@ -110,13 +114,12 @@ pub fn conclusion(weighing: &Weighing) -> (String, Option<&str>) {
     }
 }
 
-fn without_a_plan(weighing: &Weighing) -> &'static str {
-    let is_wrapping = |finding: &&Finding| finding.kind != Kind::Flush;
-    let outside = weighing.findings.iter().filter(is_wrapping);
+fn without_a_plan(weighing: &Weighing) -> String {
+    let outside = weighing.findings.iter().filter(|finding| finding.kind != Kind::Flush);
     let saving: f64 = outside.filter_map(|finding| finding.likely_saving_seconds).sum();
-    if saving > weighing.seconds * WORTH_A_CHANGE {
-        "Apart from the fixes above, there is nothing to gain"
-    } else {
-        "There is nothing to gain"
+    if saving < f64::max(weighing.seconds * WORTH_A_CHANGE, TRIFLING_SECONDS) {
+        return "There is nothing to gain".into();
     }
+    let saving = part_of_job(saving, weighing);
+    format!("The listed fixes would save about {saving}. From unladen run there is nothing to gain")
 }

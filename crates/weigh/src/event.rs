@@ -61,6 +61,8 @@ pub(crate) struct Program {
     pub script: Option<usize>,
     /// Empty if it is not known.
     pub executable: Vec<u8>,
+    /// What it was executed as, with no link followed.
+    pub path: Vec<u8>,
     /// The command line goes on after `words`.
     pub is_cut_short: bool,
 }

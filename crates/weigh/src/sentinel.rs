@@ -9,3 +9,8 @@ pub(crate) const WIDEST_GAP: u32 = 1 << 16;
 pub(crate) fn after(sentinel: u64) -> u64 {
     sentinel + (sentinel + 1).min(WIDEST_GAP.into())
 }
+
+pub(crate) fn before(sentinel: u64) -> Option<u64> {
+    let gap = sentinel.div_ceil(2).min(WIDEST_GAP.into());
+    (sentinel > FIRST.into()).then(|| sentinel - gap)
+}

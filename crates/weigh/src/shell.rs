@@ -11,28 +11,49 @@ pub(crate) fn line<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> String
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// Like [`line()`], but cut short, and without the values that `env` or `sudo` put in an environment.
+/// Like [`line()`], but cut short, and without any value that may be bound for an environment.
 pub(crate) fn recorded(words: &[Vec<u8>]) -> String {
-    let (mut text, mut sets_variables) = (String::new(), false);
+    let (mut text, mut sets_variables, mut follows_option) = (String::new(), false, false);
     for word in words {
+        let word = &word[..word.len().min(MOST_RECORDED_BYTES + 1)];
         text += if text.is_empty() { "" } else { " " };
-        text += &match variable(word).filter(|_| sets_variables) {
-            Some(name) => format!("{name}=\"${name}\""),
-            None => quote(&word[..word.len().min(MOST_RECORDED_BYTES + 1)]),
+        let equals = assignment(word, sets_variables);
+        text += &match equals.map(|equals| &word[..equals]) {
+            Some(name) if name.iter().all(is_in_name) => {
+                format!("{0}=\"${{{0}?}}\"", name.escape_ascii())
+            }
+            Some(before) => quote(&[before, "=…".as_bytes()].concat()),
+            None => quote(word),
         };
         if text.len() > MOST_RECORDED_BYTES {
             text.truncate(text.floor_char_boundary(MOST_RECORDED_BYTES));
             return text + "…";
         }
+        let is_option = word.starts_with(b"-");
+        sets_variables &= equals.is_some() || is_option || follows_option;
         sets_variables |= matches!(base_name(word), b"env" | b"sudo");
+        follows_option = is_option;
     }
     text
 }
 
-fn variable(word: &[u8]) -> Option<&str> {
-    let name = &word[..word.iter().position(|&byte| byte == b'=')?];
-    let is_name = name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    str::from_utf8(name).ok().filter(|name| is_name && !name.is_empty())
+/// Finds the `=` after a name in capitals, or after any name in shell text or for `env`.
+fn assignment(word: &[u8], sets_variables: bool) -> Option<usize> {
+    let is_shell_text = word.iter().any(u8::is_ascii_whitespace);
+    let mut signs = (1..word.len()).filter(|&position| word[position] == b'=');
+    signs.find(|&equals| {
+        let start =
+            word[..equals].iter().rposition(|byte| !is_in_name(byte)).map_or(0, |at| at + 1);
+        let name = &word[start..equals];
+        let stands_alone = word[..start].last().is_none_or(|byte| !b"-/.".contains(byte));
+        let is_capitals = !name.iter().any(u8::is_ascii_lowercase);
+        (sets_variables && !word.starts_with(b"-"))
+            || (!name.is_empty() && stands_alone && (is_capitals || is_shell_text))
+    })
+}
+
+fn is_in_name(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
 pub(crate) fn quote(word: &[u8]) -> String {
@@ -83,12 +104,25 @@ mod tests {
 
     #[test]
     fn a_recorded_line_is_short_and_holds_no_environment() {
-        let of = |text: &str| recorded(&text.split(' ').map(Vec::from).collect::<Vec<_>>());
-        assert_eq!(
-            of("nice /bin/env -i KEY=secret cc --std=c11"),
-            r#"nice /bin/env -i KEY="$KEY" cc --std=c11"#
-        );
-        assert_eq!(of("dd bs=1M"), "dd bs=1M");
+        let of = |text: &str| {
+            let words = text.split(' ').map(|word| word.replace('~', " ").into());
+            recorded(&words.collect::<Vec<_>>())
+        };
+        for (words, expected) in [
+            (
+                "nice /bin/env -u A key=secret dd bs=1M",
+                r#"nice /bin/env -u A key="${key?}" dd bs=1M"#,
+            ),
+            ("sudo -n db.key=secret cc -DA=1 --std=c11", "sudo -n 'db.key=…' cc -DA=1 --std=c11"),
+            (
+                "docker run -e KEY=secret --env=KEY=secret",
+                r#"docker run -e KEY="${KEY?}" '--env=KEY=…'"#,
+            ),
+            ("sh -c cd~a;~key='a~secret'~make", "sh -c 'cd a; key=…'"),
+            ("env -S~KEY=secret~sh", "env '-S KEY=…'"),
+        ] {
+            assert_eq!(of(words), expected);
+        }
         assert_eq!(of(&"é".repeat(5000)).chars().last(), Some('…'));
         assert_eq!(of(&"a ".repeat(5000)).len(), MOST_RECORDED_BYTES + '…'.len_utf8());
     }

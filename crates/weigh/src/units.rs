@@ -3,7 +3,7 @@
 /// A duration to about three digits, in the unit that suits it.
 pub fn seconds(time: f64) -> String {
     match time {
-        ..1e-3 => format!("{:.0} µs", time * 1e6),
+        ..0.9995e-3 => format!("{:.0} µs", time * 1e6),
         ..1.0 => format!("{:.1} ms", time * 1e3),
         ..100.0 => format!("{time:.2} s"),
         ..600.0 => format!("{time:.0} s"),

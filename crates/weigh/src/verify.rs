@@ -11,7 +11,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use unladen_job::internal::Context;
 use unladen_job::{Error, Launch, Plan};
 
+use crate::compare::Comparison;
 use crate::scale::Weighing;
+use crate::units::seconds;
 
 impl Weighing {
     /// Runs `compare` of the `unladen` at `launcher` with the plan, and fills in `comparison`.
@@ -37,8 +39,22 @@ impl Weighing {
         std::env::set_current_dir(directory).advise(ATTEMPT, "keep the working directory")?;
         self.launch.signals.restore();
         self.launch.report = Launch::prepare(&Plan::default())?.supervise(&command)?;
-        if self.launch.report.status().success() {
-            self.comparison = serde_json::from_reader(BufReader::new(result)).context(ATTEMPT)?;
+        if !self.launch.report.status().success() {
+            return Ok(());
+        }
+        let comparison: Comparison =
+            serde_json::from_reader(BufReader::new(result)).context(ATTEMPT)?;
+        // Neither tracing nor an error in the estimate explains so great a difference.
+        if comparison.baseline_seconds
+            < f64::max(self.seconds / 10.0, self.likely_saving_seconds / 4.0)
+        {
+            self.notices.push(format!(
+                "nothing was verified: the later runs took only {}, so they did other work; reset \
+                 the job with --prepare, and put any input in it, as in sh -c 'job <file'",
+                seconds(comparison.baseline_seconds)
+            ));
+        } else {
+            self.comparison = Some(comparison);
         }
         Ok(())
     }

@@ -62,7 +62,7 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     }
     writeln!(
         out,
-        r#"</div><p class="aside">Open a program to see its processes. Times here include the cost of tracing."#
+        r#"</div><p class="aside">Open a program to see its processes, whose number follows the ×. Times here include the cost of tracing."#
     )?;
     if let Some(time) = timeline.incomplete_from {
         writeln!(

@@ -97,7 +97,7 @@ cases! {
     fn rootwrap_is_the_costliest_part_of_an_agent(sh: &Shell) {
         let agent = "python3 $FIXTURES/rootwrap_agent.py";
         let weigh = format!("{SUDOERS}; echo 'root ALL = ALL' >>/etc/sudoers; {WEIGH} {agent}");
-        sh.prints(&format!("{weigh} fork 3 >/dev/null"), "").says("Apart from the fixes above");
+        sh.prints(&format!("{weigh} fork 3 >/dev/null"), "").says("The listed fixes would save");
         let rootwrap = finding(sh, "wrapper", "oslo-rootwrap");
         assert_eq!(sh.json("report")["findings"][0], rootwrap);
         assert_eq!((&rootwrap["count"], &finding(sh, "wrapper", "sudo")["count"]), (&json!(3), &json!(3)));
@@ -119,6 +119,26 @@ cases! {
         assert!(text(&finding(sh, "wrapper", "id")["remedy"]).starts_with("PATH=/usr/bin:$PATH sh -c"));
         sh.prints(&format!("{WEIGH} ./odd how /bin/echo it"), "it");
         assert_eq!(finding(sh, "wrapper", "odd")["count"], 1);
+    }
+
+    #[needs(PYTHON)]
+    fn a_remedy_keeps_a_virtualenv_and_a_launchers_words(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"python3 -m venv --without-pip venv; printf '#!/usr/bin/env python3\n' >tool
+                printf '#!/bin/sh\nexec grep -F "$@"\n' >search; chmod +x tool search
+                PATH=venv/bin:$PATH {WEIGH} sh -c './tool; ./search -q env tool'"#
+            ),
+            "",
+        );
+        assert!(text(&finding(sh, "wrapper", "env")["remedy"]).ends_with("/work/venv/bin/python3"));
+        assert_eq!(finding(sh, "wrapper", "search")["remedy"], "grep -F");
+    }
+
+    #[needs(Tool("ip"))]
+    fn asking_about_one_interface_is_no_dump(sh: &Shell) {
+        sh.prints(&format!("{WEIGH} sh -c 'ip address; ip address show dev lo' >/dev/null"), "");
+        assert_eq!(finding(sh, "interface-dump", "ip")["count"], 1);
     }
 
     #[needs(Other("a C compiler and make", "command -v cc make"))]

@@ -61,7 +61,7 @@ cases! {
     fn no_environment_is_recorded(sh: &Shell) {
         sh.prints(
             &format!(
-                r#"echo 'env TOKEN=$SECRET nice sync .' >job
+                r#"echo 'env TOKEN=$SECRET a.b=$SECRET nice sync .; sh -c "key=$SECRET sync ."' >job
                 SECRET=hunter2 unladen weigh {ALL} -- sh job 2>said
                 grep -l TOKEN= trace; status grep -r hunter2 ."#
             ),

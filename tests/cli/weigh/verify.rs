@@ -53,6 +53,13 @@ cases! {
     }
 
     #[needs(ROOM)]
+    fn later_runs_that_do_other_work_verify_nothing(sh: &Shell) {
+        let script = format!("{SWEEPING}; unladen weigh --verify --runs 3 --json report -- bash <job");
+        sh.prints(&script, "").says("nothing was verified").says("--short-sweeps=bash -- bash");
+        assert!(sh.json("report")["comparison"].is_null());
+    }
+
+    #[needs(ROOM)]
     fn ctrl_c_during_the_verification_keeps_the_report(sh: &Shell) {
         sh.prints(
             &format!(

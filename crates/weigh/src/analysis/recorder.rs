@@ -142,9 +142,13 @@ impl Recorder {
     fn exited(&mut self, id: ProcessId, by_signal: bool) {
         self.finish_sweeps(id, by_signal, |_| true);
         self.end_life(id);
-        let Some(Process { parent: (parent_id, serial), .. }) = self.living.remove(&id) else {
+        let Some(Process { parent: (parent_id, serial), stint, .. }) = self.living.remove(&id)
+        else {
             return;
         };
+        let Stint { life, image, .. } = self.period.stints[stint];
+        let busy = self.period.lives[life].busy.unwrap_or(0.0);
+        wrappers::note_helper(&mut self.period.images, image, busy);
         if let Some(parent) = self.living.get_mut(&parent_id).filter(|p| p.serial == serial) {
             parent.children -= 1;
             if parent.children == 0 {

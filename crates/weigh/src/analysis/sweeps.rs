@@ -103,7 +103,10 @@ impl Run {
             _ => Bound::Fixed,
         };
         let top = limit.unwrap_or(0).max(highest + 1);
-        let bottom = if is_downward && sweeper.is_interrupted { lowest } else { 0 };
+        let bottom = match sentinel::before(lowest) {
+            _ if is_downward && sweeper.is_interrupted => lowest,
+            unmet => unmet.map_or(0, |unmet| unmet + 1),
+        };
         let left_by_remedy = match bound {
             // The sentinels below the lowest were open, and a short sweep covers those.
             Bound::Asked => SMALLEST_TOLD.max(lowest + 1),

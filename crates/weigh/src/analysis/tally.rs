@@ -52,8 +52,8 @@ pub(crate) enum Nature {
         undeferrable: u64,
         writing_seconds: f64,
     },
-    /// `prefix` and `target` are those of the first call: the words before the wrapped command,
-    /// and its executable.
+    /// `prefix` and `target` are those of the first call: the words before the wrapped command, or
+    /// those that a launcher puts before its arguments, and the command's path.
     Wrapper {
         style: Style,
         prefix: String,

@@ -17,6 +17,10 @@ const DEEPEST: usize = 24;
 const LONGEST_SECONDS: f64 = 5.0;
 /// With weak evidence, a program that runs more helpers than this is too.
 const FEW_HELPERS: u32 = 2;
+/// And so is one whose helpers compute for longer than this. Scripts aside, since shims are many.
+const HELPER_SECONDS: f64 = 0.03;
+/// A launcher only passes its arguments on, as any script may, so it has to be quick.
+const LAUNCHER_SECONDS: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Style {
@@ -35,6 +39,7 @@ pub(crate) enum Style {
 pub(super) struct Wrapping {
     /// The programs started beneath it that are not the wrapped command.
     helpers: u32,
+    helper_seconds: f64,
     wrapped: Option<Wrapped>,
     is_ruled_out: bool,
 }
@@ -56,18 +61,26 @@ pub(super) fn link(images: &mut [Image]) {
         next = ancestor.parent;
         let (is_direct, replaces) = (depth == 0, ancestor.life == new.life);
         let wrapping = &mut ancestor.wrapping;
-        let found =
-            repeats_words(&ancestor.program, &new.program).filter(|&(style, (_, start))| {
-                // `make check` may build for long and then run ./check.
-                let is_weak = style == Style::Shim || new.program.words.len() - start == 1;
-                !is_weak || replaces || wrapping.helpers <= FEW_HELPERS
-            });
+        let has_worked = wrapping.helper_seconds > HELPER_SECONDS;
+        let is_idle = !has_worked && (replaces || wrapping.helpers <= FEW_HELPERS);
+        let found = repeats_words(&ancestor.program, &new.program);
+        let found = found.filter(|&(style, (_, start))| match style {
+            Style::Shim => is_idle,
+            // One word proves little: `make check` may build and then run ./check.
+            _ if new.program.words.len() - start == 1 => is_idle && is_direct,
+            _ => true,
+        });
         let wrapped = found.map(|(style, positions)| Wrapped { image, style, positions });
         match (wrapping.wrapped.map(|earlier| earlier.style), wrapped) {
             (None, Some(_)) | (Some(Style::Launcher), Some(Wrapped { style: Style::Shim, .. })) => {
                 wrapping.wrapped = wrapped;
             }
-            (None, None) if is_direct && replaces && passes_on(&ancestor.program, &new.program) => {
+            (None, None)
+                if is_direct
+                    && replaces
+                    && is_idle
+                    && added_words(&ancestor.program, &new.program).is_some() =>
+            {
                 let positions = (ancestor.program.script.unwrap_or(0), 0);
                 wrapping.wrapped = Some(Wrapped { image, style: Style::Launcher, positions });
             }
@@ -76,6 +89,16 @@ pub(super) fn link(images: &mut [Image]) {
             (Some(_), Some(_)) | (Some(Style::Shim), None) => wrapping.is_ruled_out |= is_direct,
             (Some(_), None) => {}
         }
+    }
+}
+
+/// Tells the ancestors of `image` that a process has ended in it, after being busy for `seconds`.
+pub(super) fn note_helper(images: &mut [Image], image: usize, seconds: f64) {
+    let mut next = images[image].parent.filter(|_| images[image].program.script.is_none());
+    for _ in 0..DEEPEST {
+        let Some(ancestor) = next.map(|position| &mut images[position]) else { return };
+        ancestor.wrapping.helper_seconds += seconds;
+        next = ancestor.parent;
     }
 }
 
@@ -106,10 +129,10 @@ fn is_shell(program: &Program) -> bool {
     program.script.is_none() && program.name().ends_with("sh")
 }
 
-/// Whether `outer` is a script whose arguments end those of `inner`.
-fn passes_on(outer: &Program, inner: &Program) -> bool {
-    let arguments = outer.script.and_then(|script| outer.words.get(script + 1..)).unwrap_or(&[]);
-    !arguments.is_empty() && inner.words.get(1..).is_some_and(|own| own.ends_with(arguments))
+/// If `outer` is a script whose arguments end those of `inner`, the words that come before them.
+fn added_words<'a>(outer: &Program, inner: &'a Program) -> Option<&'a [Vec<u8>]> {
+    let arguments = outer.words.get(outer.script? + 1..).filter(|words| !words.is_empty())?;
+    inner.words.get(1..)?.strip_suffix(arguments)
 }
 
 /// The file that the word at `position` stands for.
@@ -124,7 +147,8 @@ fn call(period: &Period, image: usize) -> Option<(Wrapped, [Interval; 2])> {
     let command = &period.images[wrapped.image];
     let lead = wrapper.span.start..command.span.start;
     let tail = period.lives[command.life].span.end..wrapper.span.end;
-    (length(&lead) + length(&tail) <= LONGEST_SECONDS).then_some((wrapped, [lead, tail]))
+    let longest = if wrapped.style == Style::Launcher { LAUNCHER_SECONDS } else { LONGEST_SECONDS };
+    (length(&lead) + length(&tail) <= longest).then_some((wrapped, [lead, tail]))
 }
 
 /// The wrapper whose time it is when `image` runs at `time`: the nearest, except that a shim
@@ -156,8 +180,13 @@ pub(super) fn describe(period: &Period, image: usize) -> Option<(String, Nature)
     let (Wrapped { image: command, style, positions: (at, start) }, _) = call(period, image)?;
     payer(period, image, span.start).filter(|&payer| payer == image)?;
     let own = program.script.filter(|&script| script <= at).unwrap_or(0);
-    let target = location(&period.images[command].program, start);
-    let (prefix, target) =
-        (shell::recorded(&program.words[own..at]), String::from_utf8_lossy(target));
-    Some((program.name_at(own), Nature::Wrapper { style, prefix, target: target.into_owned() }))
+    let command = &period.images[command].program;
+    // Not the executable, since a link, such as a virtualenv's python, can be more than its target.
+    let target = command.words.get(start).filter(|_| start > 0).unwrap_or(&command.path);
+    let prefix = match added_words(program, command).filter(|_| style == Style::Launcher) {
+        Some(added) => shell::recorded(&command.words[..=added.len()]),
+        None => shell::recorded(&program.words[own..at]),
+    };
+    let target = String::from_utf8_lossy(target).into_owned();
+    Some((program.name_at(own), Nature::Wrapper { style, prefix, target }))
 }

@@ -144,8 +144,10 @@ fn finding(cause: &Cause, job: &Job<'_>) -> Finding {
             let call = if call == SweepCall::Close { "close" } else { "fcntl" };
             let way = if is_downward { "downward" } else { "upward" };
             let reach = number(descriptors / cause.count.max(1));
-            finding.evidence =
-                format!("calls {call} on {reach} descriptors, {way}, in {each} each time");
+            let at_least = if bound == Bound::Fixed { "at least " } else { "" };
+            finding.evidence = format!(
+                "calls {call} on {at_least}{reach} descriptors, {way}, in {each} each time"
+            );
             let calls_per_limit = cause.count as f64 / descriptors.max(1) as f64;
             let at =
                 |limit| AtLimit { limit, seconds: cause.seconds * calls_per_limit * limit as f64 };
@@ -184,10 +186,10 @@ fn finding(cause: &Cause, job: &Job<'_>) -> Finding {
 fn advise_on_sweep(finding: &mut Finding, cause: &Cause, job: &Job<'_>) {
     finding.advice = match (cure(cause), &cause.nature) {
         (Some(Cure::ShortSweeps(name)), _) if KNOWN_SWEEPERS.contains(&name) => {
-            "it hears a small limit, and the real one stays"
+            "tells this program a small limit when it asks, and leaves the real one"
         }
         (Some(Cure::ShortSweeps(_)), _) => {
-            "every program of that name hears a limit of 1,024, so check that none sizes itself by it"
+            "tells every program of this name a limit of 1,024, so check that none sizes itself by it"
         }
         (Some(_), _) => "it does not ask the kernel for its limit, so only a lower one helps",
         (None, Nature::Sweep { bound: Bound::Asked, .. }) => {
@@ -197,7 +199,8 @@ fn advise_on_sweep(finding: &mut Finding, cause: &Cause, job: &Job<'_>) {
         }
         (None, _) => {
             finding.remedy = Some("close_range(3, ~0U, 0)".into());
-            "the loop does not follow the limit, so put this in its place in the program"
+            "the loop stops short of the limit, so put this in its place in the program; if it only \
+             caps the limit, naming it in --short-sweeps helps too"
         }
     }
     .into();
@@ -218,18 +221,28 @@ fn advise_on_wrapper(
         ),
         Style::Prefix => (
             format!("{prefix} sh -e commands.sh"),
-            "gather the commands in one script, so that the wrapper starts once",
+            "gather the commands that can share one start of the wrapper in a script",
         ),
+        Style::Shim
+            if job.command[0].as_bytes().ends_with(format!("/{}", cause.program).as_bytes()) =>
+        {
+            let arguments = job.command[1..].iter().map(|word| word.as_bytes());
+            (
+                shell::line([target.as_bytes()].into_iter().chain(arguments)),
+                "the job then goes without whatever the shim sets up",
+            )
+        }
         Style::Shim => (
             format!(
                 "PATH={}:$PATH {}",
                 quoted(target.rsplit_once('/').map_or(".", |(d, _)| d)),
                 job.line()
             ),
-            "the job then finds the real program first, and goes without whatever the shim sets up",
+            "unless it gives the shim's path, the job then finds the real program first, and goes \
+             without whatever the shim sets up",
         ),
         Style::Launcher => {
-            (quoted(target), "call this directly, with whatever the script sets up for it")
+            (prefix.into(), "call this in place of the script, with whatever that sets up for it")
         }
         Style::EnvLine => (format!("#!{target}"), "make this the scripts' first line"),
     };

@@ -1,15 +1,15 @@
 //! What `/proc` says about a task that has stopped.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, statat};
 use rustix::process::Pid;
 use unladen_job::internal::{Access, DeferForecast, script_position};
 use unladen_sys::seccomp::Call;
-use unladen_sys::trace::Invocation;
+use unladen_sys::trace::{self, Invocation};
 
 use crate::event::{FlushTarget, Probe, Program, SweepCall};
 
@@ -34,11 +34,34 @@ impl Inspector {
         };
         let line = read("cmdline", MOST_COMMAND_BYTES);
         let words: Vec<_> = line.strip_suffix(b"\0").unwrap_or(&line).split(|&b| b == 0).collect();
+        let executable = self.link(process, "exe").unwrap_or_default();
         Program {
             script: (words.len() > 1).then(|| script_position(&words, &read("comm", 16))).flatten(),
             words: words.into_iter().map(Vec::from).collect(),
-            executable: self.link(process, "exe").unwrap_or_default().as_os_str().as_bytes().into(),
+            path: self
+                .executed_path(process)
+                .unwrap_or(executable.clone())
+                .into_os_string()
+                .into_vec(),
+            executable: executable.into_os_string().into_vec(),
             is_cut_short: line.len() as u64 == MOST_COMMAND_BYTES,
+        }
+    }
+
+    /// The path given to `execve`, which the kernel leaves on the new program's stack.
+    fn executed_path(&self, process: Pid) -> Option<PathBuf> {
+        let vector = self.access.procfs().read(&format!("{process}/auxv"), 1024).ok()?;
+        let number = |bytes: &[u8]| bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        let address = [8, 4].into_iter().find_map(|width| {
+            let mut pairs = vector.chunks_exact(2 * width).map(|pair| pair.split_at(width));
+            pairs.find(|(key, _)| number(key) == libc::AT_EXECFN).map(|(_, value)| number(value))
+        })?;
+        let words = (address..).step_by(8).map_while(|at| trace::peek(process, at));
+        let bytes = words.flat_map(u64::to_le_bytes).take_while(|&byte| byte != 0);
+        let path = PathBuf::from(OsString::from_vec(bytes.take(libc::PATH_MAX as usize).collect()));
+        match path.components().next()? {
+            Component::RootDir => Some(path),
+            _ => Some(self.link(process, "cwd").ok()?.join(path).components().collect()),
         }
     }
 

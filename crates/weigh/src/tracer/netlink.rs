@@ -121,11 +121,12 @@ fn header(address: u64, peek: Peek<'_>) -> Option<(u32, u16, u16)> {
 }
 
 fn asks_for_interfaces(call: &Invocation, peek: Peek<'_>) -> Option<bool> {
-    let (_, kind, flags) = header(buffer(call, peek)?, peek)?;
-    Some(
-        matches!(kind, libc::RTM_GETLINK | libc::RTM_GETADDR)
-            && flags & libc::NLM_F_DUMP as u16 != 0,
-    )
+    let address = buffer(call, peek)?;
+    let (length, kind, flags) = header(address, peek)?;
+    // `ifa_index` is the second word after the header, and narrows a dump to one interface.
+    let names_one = length >= 24 && peek(address.checked_add(16)?)? >> 32 != 0;
+    let wants_all = kind == libc::RTM_GETLINK || (kind == libc::RTM_GETADDR && !names_one);
+    Some(wants_all && flags & libc::NLM_F_DUMP as u16 != 0)
 }
 
 fn ends_dump(call: &Invocation, received: u64, peek: Peek<'_>) -> Option<bool> {

@@ -18,9 +18,11 @@ struct Stream {
 fn program(line: &str) -> Program {
     let words: Vec<Vec<u8>> = line.split(' ').map(|word| word.replace('@', "").into()).collect();
     let directory = if words[0].contains(&b'/') { "" } else { "/bin/" };
+    let path = [directory.as_bytes(), &words[0]].concat();
     Program {
         script: line.split(' ').position(|word| word.starts_with('@')),
-        executable: [directory.as_bytes(), &words[0]].concat(),
+        executable: path.clone(),
+        path,
         words,
         is_cut_short: false,
     }

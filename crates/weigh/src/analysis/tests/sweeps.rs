@@ -63,6 +63,13 @@ fn a_loop_to_a_number_of_its_own_does_not_follow_the_limit() {
 }
 
 #[test]
+fn a_sweep_that_starts_high_is_counted_from_there() {
+    let mut job = Stream::of("late", 2.0);
+    job.sweep(1, 0.0).events.retain(|event| !(0.0001..0.008).contains(&event.time));
+    assert_eq!(job.shape(), (Bound::Asked, false, LIMIT - 4096));
+}
+
+#[test]
 fn the_stops_and_the_filter_are_taken_off() {
     let mut job = Stream::of("lsof", 9.0);
     job.calibration = Calibration { probe: 0.01, filter: CALL / 2.0, ..Calibration::default() };

@@ -57,12 +57,29 @@ fn a_shim_pays_for_its_helpers() {
 }
 
 #[test]
-fn a_launcher_script_is_a_wrapper() {
-    let mut job = Stream::of("sh @/bin/mvn install", 4.0);
-    assert_eq!(
-        job.exec(1.0, 1, "java -jar maven.jar install").causes(),
-        ["wrapper mvn 1 1.00 1.00"]
-    );
+fn a_quick_launcher_script_is_a_wrapper() {
+    let launch = |after| {
+        Stream::of("sh @/bin/mvn install", 4.0)
+            .exec(after, 1, "java -jar maven.jar install")
+            .causes()
+    };
+    assert_eq!(launch(0.1), ["wrapper mvn 1 0.10 0.10"]);
+    assert_eq!(launch(1.0), [""; 0]);
+}
+
+#[test]
+fn weak_evidence_does_not_outweigh_a_helper_that_computes() {
+    for (outer, inner) in [
+        ("sh @./configure -q", "sh @sub/configure -q"),
+        ("sh @./build out.tar", "tar cf out.tar"),
+        ("make bench", "./bench"),
+    ] {
+        let mut job = Stream::of(outer, 1.0);
+        job.spawn(1, 2, "cc a.c", 0.0, 0.15).at(0.1, 2, Deed::WasBusy { seconds: 0.1 });
+        assert_eq!(job.exec(0.2, 1, inner).causes(), [""; 0], "{outer}");
+    }
+    let mut job = Stream::of("tar -cf a.tgz a -I gzip", 1.0);
+    assert_eq!(job.spawn(1, 2, "sh -c gzip", 0.1, 0.9).exec(0.2, 2, "gzip").causes(), [""; 0]);
 }
 
 #[test]
