@@ -93,17 +93,9 @@ def resident_megabytes(pid: int | str) -> float:
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         files = [f"/proc/{one}/status" for one in (pid, *children)]
         lines = [line for file in files for line in Path(file).read_text().splitlines()]
-        # The tracer hands its results over in a file in memory.
-        handed = {
-            link.stat().st_ino: link.stat().st_size
-            for one in (pid, *children)
-            for link in Path(f"/proc/{one}/fd").iterdir()
-            if "memfd:" in os.readlink(link)
-        }
     except OSError:
         return 0
-    resident = sum(int(line.split()[1]) << 10 for line in lines if line.startswith("VmRSS"))
-    return (resident + sum(handed.values())) / 1e6
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("VmRSS")) / 1e6
 
 
 def many_processes() -> None:

@@ -20,12 +20,15 @@ pub struct Output {
 impl Output {
     /// `-` is standard output.
     pub fn reserve(path: &Path) -> anyhow::Result<Self> {
-        let output = Self::check(path)?;
-        if let Some(file) = output.existing.as_ref().filter(|file| !output.is_stream(file)) {
-            // An old document must not pass for that of a job that never started.
-            file.set_len(0).with_context(|| cannot_write(path))?;
+        Self::check(path)?.cleared()
+    }
+
+    /// An old document must not pass for that of a job that never started.
+    pub fn cleared(self) -> anyhow::Result<Self> {
+        if let Some(file) = self.existing.as_ref().filter(|file| !self.is_stream(file)) {
+            file.set_len(0).with_context(|| cannot_write(&self.path))?;
         }
-        Ok(output)
+        Ok(self)
     }
 
     /// Like `reserve`, but leaves an existing file as it is.
@@ -33,9 +36,9 @@ impl Output {
         Self::open(path).with_context(|| cannot_write(path))
     }
 
-    /// Like `check`, and what the file holds by the time of writing stays too.
-    pub fn appending(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self { appends: true, ..Self::check(path)? })
+    /// What the file holds by the time of writing will stay.
+    pub fn appending(self) -> Self {
+        Self { appends: true, ..self }
     }
 
     fn open(path: &Path) -> io::Result<Self> {

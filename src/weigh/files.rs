@@ -1,8 +1,9 @@
 //! The files that a weighing is written to.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::bail;
 use clap::Args;
 use unladen_weigh::Weighing;
 
@@ -54,36 +55,26 @@ impl FileOptions {
             ("--html", Format::Page, self.html),
             ("--trace", Format::Trace, self.trace),
         ];
-        let wanted: Vec<_> = options
-            .into_iter()
-            .filter_map(|(flag, format, path)| Some((flag, format, path?)))
-            .collect();
-        let mut taken: Vec<(&str, PathBuf)> = Vec::new();
-        for (flag, _, path) in &wanted {
-            Output::check(path)?;
-            let place = resolved(path);
-            for (other, _) in taken.iter().filter(|(_, earlier)| *earlier == place) {
-                let path = path.display();
-                ensure!(
-                    place == Path::new("/dev/null"),
-                    "{other} and {flag} both name {path}; give each its own file"
-                );
-            }
-            taken.push((flag, place));
-        }
         let step_summary = std::env::var_os("GITHUB_STEP_SUMMARY").map(PathBuf::from);
-        let reserve = |(_, format, path): (_, _, PathBuf)| {
-            let output = match format {
-                // Until there is a new plan, the old one is still good.
-                Format::Plan => Output::check(&path),
-                Format::Markdown if step_summary.as_ref() == Some(&path) => {
-                    Output::appending(&path)
-                }
-                _ => Output::reserve(&path),
-            };
-            Ok((format, output?))
+        let (mut outputs, mut taken) = (Vec::new(), HashMap::new());
+        for (flag, format, path) in options {
+            let Some(path) = path else { continue };
+            let place = resolved(&path);
+            if let Some(other) = taken.insert(place.clone(), flag)
+                && place != Path::new("/dev/null")
+            {
+                bail!("{other} and {flag} both name {}; give each its own file", path.display());
+            }
+            let output = Output::check(&path)?;
+            let is_shared = format == Format::Markdown && step_summary == Some(path);
+            outputs.push((format, if is_shared { output.appending() } else { output }));
+        }
+        let clear = |(format, output): (_, Output)| match format {
+            // Until there is a new plan, the old one is still good.
+            Format::Plan => Ok((format, output)),
+            _ => Ok((format, output.cleared()?)),
         };
-        wanted.into_iter().map(reserve).collect::<anyhow::Result<_>>().map(Files)
+        outputs.into_iter().map(clear).collect::<anyhow::Result<_>>().map(Files)
     }
 }
 

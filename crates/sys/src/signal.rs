@@ -11,7 +11,7 @@ use rustix::process::{DumpableBehavior, Pid, getpid, set_dumpable_behavior};
 
 use crate::check;
 
-fn set_of(signal: Option<i32>) -> libc::sigset_t {
+pub(crate) fn set_of(signal: Option<i32>) -> libc::sigset_t {
     // SAFETY: all zeroes is the empty set, and both calls write only to that set.
     unsafe {
         let mut set = zeroed();

@@ -4,12 +4,14 @@
 
 use std::io;
 use std::mem::{size_of, zeroed};
+use std::time::Duration;
 
 use libc::{c_long, c_uint};
 use rustix::process::Pid;
 
 use crate::check;
 use crate::seccomp::{Call, TRACE_MARK, Width, identify};
+use crate::signal::set_of;
 
 /// Why a task waits for its tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +96,22 @@ pub fn leave_stopped(task: Pid) {
     let _ = request(libc::PTRACE_LISTEN, task, 0, 0);
 }
 
+/// Stops tracing a task, and lets it go on without the signal that it stopped for.
+pub fn detach(task: Pid) {
+    let _ = request(libc::PTRACE_DETACH, task, 0, 0);
+}
+
+/// Whether a [`Stop::Signal`] is for an instruction that will fail again if it is tried again.
+pub fn is_fault(task: Pid, signal: i32) -> bool {
+    // SAFETY: the structure holds only integers, and this request fills it in.
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal)
+        && unsafe {
+            let mut info: libc::siginfo_t = zeroed();
+            libc::ptrace(libc::PTRACE_GETSIGINFO, task.as_raw_pid(), 0, &raw mut info);
+            info.si_code > 0
+        }
+}
+
 fn wait(task: Option<Pid>, options: i32) -> io::Result<Option<(Pid, i32, i32)>> {
     let (which, id) = task.map_or((libc::P_ALL, 0), |task| (libc::P_PID, task.as_raw_pid() as u32));
     // SAFETY: the structure holds only integers, and `waitid` fills in the fields that are read.
@@ -104,23 +122,38 @@ fn wait(task: Option<Pid>, options: i32) -> io::Result<Option<(Pid, i32, i32)>> 
     }
 }
 
-/// The next change among the traced tasks. `None` if there is none and `patient` is not set, or
-/// if no task is left.
-pub fn next_change(patient: bool) -> Option<(Pid, Change)> {
-    let options = libc::WEXITED | libc::WNOWAIT | if patient { 0 } else { libc::WNOHANG };
+/// Waits for the SIGCHLD, which must be blocked, that comes with a change, and returns the task that
+/// it names. The signals of changes that come close together merge.
+pub fn await_news(patience: Duration) -> Option<Pid> {
+    let timeout =
+        libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
+    // SAFETY: the structure holds only integers, and all three pointers are to live values.
+    unsafe {
+        let mut info: libc::siginfo_t = zeroed();
+        check(libc::sigtimedwait(&set_of(Some(libc::SIGCHLD)), &mut info, &timeout)).ok()?;
+        Pid::from_raw(info.si_pid().max(0))
+    }
+}
+
+const LOOK: i32 = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG;
+
+/// What has happened to one task, or to any, without waiting.
+pub fn take_change(among: Option<Pid>) -> Option<(Pid, Change)> {
     loop {
-        let (task, code, status) = match wait(None, options) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            outcome => outcome.ok()??,
-        };
+        let (task, code, _) = wait(among, LOOK).ok()??;
         if code != libc::CLD_TRAPPED {
             return Some((task, Change::Ended { by_signal: code != libc::CLD_EXITED }));
         }
         // Only looked at so far. This finds nothing if the task has been killed meanwhile.
-        if let Ok(Some(_)) = wait(Some(task), libc::WSTOPPED | libc::WNOHANG) {
+        if let Ok(Some((_, _, status))) = wait(Some(task), libc::WSTOPPED | libc::WNOHANG) {
             return Some((task, Change::Stopped(decode(status))));
         }
     }
+}
+
+/// Whether this process still traces a task, or has a child.
+pub fn is_any_left() -> bool {
+    wait(None, LOOK).is_ok()
 }
 
 fn decode(status: i32) -> Stop {

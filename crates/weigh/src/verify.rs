@@ -10,6 +10,7 @@ use std::path::Path;
 use rustix::fs::{MemfdFlags, memfd_create};
 use unladen_job::internal::Context;
 use unladen_job::{Error, Launch, Plan};
+use unladen_sys::signal;
 
 use crate::compare::Comparison;
 use crate::scale::Weighing;
@@ -37,6 +38,13 @@ impl Weighing {
 
         let directory = self.launch.directory.as_deref().unwrap_or("".as_ref());
         std::env::set_current_dir(directory).advise(ATTEMPT, "keep the working directory")?;
+        if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]
+            .into_iter()
+            .any(signal::is_pending)
+        {
+            self.notices.push("interrupted, so nothing was verified".into());
+            return Ok(());
+        }
         self.launch.signals.restore();
         self.launch.report = Launch::prepare(&Plan::default())?.supervise(&command)?;
         if !self.launch.report.status().success() {

@@ -2,7 +2,7 @@
 
 use super::{finding, text};
 use crate::docker::IMAGE;
-use crate::harness::Need::{Docker, Root, Tool};
+use crate::harness::Need::{Docker, Other, Root, Tool};
 use crate::harness::{PYTHON, cases};
 use crate::launcher::INHERITED_STATE;
 
@@ -74,6 +74,33 @@ cases! {
             threading.Event().wait()";
         sh.prints(&format!("unladen weigh --json report -- python3 -c \"{job}\""), "");
         assert_eq!(finding(sh, "flush", "sync")["count"], 1);
+    }
+
+    #[needs(PYTHON)]
+    fn no_stop_is_missed_among_thousands_of_threads(sh: &Shell) {
+        let job = "import os, threading as t\n\
+            t.stack_size(1 << 16); file = os.open('.', 0); all_here = t.Barrier(2000)\n\
+            for _ in range(2000): t.Thread(target=lambda: (all_here.wait(), os.fsync(file))).start()";
+        sh.prints(&format!("unladen weigh --json report -- python3 -c \"{job}\""), "");
+        assert_eq!(finding(sh, "flush", "python3")["count"], 2000);
+    }
+
+    #[needs(Root, PYTHON)]
+    fn the_first_process_of_a_namespace_can_crash(sh: &Shell) {
+        for crash in ["ctypes.string_at(0)", "threading.Thread(target=ctypes.string_at, args=[0]).start()"] {
+            let job = format!("unshare -pf --kill-child python3 -c 'import ctypes, threading; {crash}'");
+            sh.prints(&format!("ulimit -c 0; status unladen weigh -- {job}"), "139");
+        }
+    }
+
+    #[needs(Other("LeakSanitizer", "cc -fsanitize=leak -o /dev/null $FIXTURES/probe.c"))]
+    fn a_program_that_checks_for_leaks_is_named(sh: &Shell) {
+        sh.prints("cc -fsanitize=leak -o leaks $FIXTURES/probe.c; unladen weigh -- ./leaks limit >/dev/null || :", "")
+            .says("could not trace: leaks");
+    }
+
+    fn the_callers_limit_on_file_sizes_does_not_cost_the_report(sh: &Shell) {
+        sh.prints("ulimit -f 0; unladen weigh -- true", "").says("nothing to gain");
     }
 
     #[needs(Root)]

@@ -50,6 +50,11 @@ cases! {
         sh.prints("status unladen weigh --json /dev/full --trace trace -- true; test -s trace", "125").says("/dev/full");
     }
 
+    fn a_named_pipe_is_opened_once(sh: &Shell) {
+        sh.prints("mkfifo pipe; for _ in {1..10}; do cat pipe >report & unladen weigh --json pipe -- true; wait; done", "");
+        assert_eq!(sh.json("report")["schema"], 1);
+    }
+
     fn the_step_summary_is_added_to(sh: &Shell) {
         sh.prints(
             "export GITHUB_STEP_SUMMARY=$PWD/summary; echo before >summary

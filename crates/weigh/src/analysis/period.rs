@@ -32,7 +32,7 @@ impl Period {
     pub fn carry_over(&mut self, past: &Self, stint: usize, span: Interval) {
         let &Stint { life, image, row, .. } = &past.stints[stint];
         let Life { id, parent, .. } = past.lives[life];
-        let Image { ref name, command, .. } = past.images[image];
+        let Image { ref name, command, asked_limit, .. } = past.images[image];
         let (life, image) = (self.lives.len(), self.images.len());
         self.lives.push(Life { id, parent, span: span.clone(), busy: None });
         self.images.push(Image {
@@ -42,6 +42,7 @@ impl Period {
             life,
             span: span.clone(),
             wrapping: Wrapping::default(),
+            asked_limit,
             command,
         });
         self.stints.push(Stint { life, image, span, stops: 0, row });
@@ -66,6 +67,8 @@ pub(super) struct Image {
     pub life: usize,
     pub span: Interval,
     pub wrapping: Wrapping,
+    /// In any of its forks, as in a shell's `$(ulimit -n)`.
+    pub asked_limit: bool,
     /// Its place among the timeline's commands.
     pub command: Option<usize>,
 }

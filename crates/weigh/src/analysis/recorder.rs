@@ -38,9 +38,15 @@ struct Process {
     stint: usize,
     children: u32,
     waiting_since: f64,
-    asked_limit: bool,
     /// By thread.
     runs: HashMap<ProcessId, Run>,
+}
+
+struct Payment {
+    span: Interval,
+    count: u64,
+    seconds: f64,
+    removable: f64,
 }
 
 impl Recorder {
@@ -112,7 +118,7 @@ impl Recorder {
                 parent.waiting_since = self.latest;
             }
             parent.children += 1;
-            (child.parent, child.asked_limit) = ((parent_id, parent.serial), parent.asked_limit);
+            child.parent = (parent_id, parent.serial);
             image = Some(self.period.stints[parent.stint].image);
         }
         let life = self.period.lives.len();
@@ -135,7 +141,6 @@ impl Recorder {
         let stint = self.add_stint(life, image);
         if let Some(process) = self.living.get_mut(&id) {
             (process.stint, process.waiting_since) = (stint, self.latest);
-            process.asked_limit = false;
         }
     }
 
@@ -167,24 +172,26 @@ impl Recorder {
             }
             Deed::WasHeld { stops } => stint.stops = stint.stops.saturating_add(stops),
             Deed::WasSignalled { signal } => self.tally.count_signal(name, signal),
-            Deed::AskedLimit => process.asked_limit = true,
+            Deed::AskedLimit => self.period.images[stint.image].asked_limit = true,
             Deed::MissedPrivilege => mention(&mut self.tally.missed_privilege, name),
             Deed::FailedToTrace => mention(&mut self.tally.failed_to_trace, name),
             Deed::Probed(probe) => {
                 if !process.runs.get_mut(&probe.thread).is_some_and(|run| run.extend(&probe, time))
                     && let Some(run) = process.runs.insert(probe.thread, Run::new(probe, time))
                 {
-                    let sweeper =
-                        Sweeper { asked_limit: process.asked_limit, is_interrupted: false };
-                    self.swept(position, run, sweeper);
+                    self.swept(position, run, false);
                 }
             }
             Deed::Flushed { began, target } => self.flushed(position, began..time, &target),
             Deed::DumpedInterfaces { began, stops, is_first } => {
                 let seconds = (time - began - f64::from(stops) * self.calibration.stop).max(0.0);
-                let cost =
-                    Cost { stint: position, cause: 0, span: began..time, removable: seconds };
-                self.add_cost(cost, Nature::InterfaceDump, is_first.into(), seconds);
+                let paid = Payment {
+                    span: began..time,
+                    count: is_first.into(),
+                    seconds,
+                    removable: seconds,
+                };
+                self.add_cost(position, Nature::InterfaceDump, paid);
             }
             Deed::WasForked { .. } | Deed::Executed(_) | Deed::Exited { .. } => {}
         }
@@ -193,14 +200,14 @@ impl Recorder {
     fn flushed(&mut self, stint: usize, span: Interval, target: &FlushTarget) {
         let seconds = (span.end - span.start - self.calibration.stop).max(0.0);
         let split = self.flushes.split(target, seconds);
-        let cost = Cost { stint, cause: 0, span, removable: split.removable };
+        let paid = Payment { span, count: 1, seconds, removable: split.removable };
         let nature = Nature::Flush {
             directories: Default::default(),
             undeferrable: 0,
             writing_seconds: 0.0,
         };
         if let Nature::Flush { directories, undeferrable, writing_seconds } =
-            self.add_cost(cost, nature, 1, seconds)
+            self.add_cost(stint, nature, paid)
         {
             target.directory.iter().for_each(|directory| directories.add(directory, seconds));
             *undeferrable += u64::from(!target.is_deferrable);
@@ -211,28 +218,36 @@ impl Recorder {
     fn finish_sweeps(&mut self, id: ProcessId, is_interrupted: bool, which: impl Fn(&Run) -> bool) {
         let Some(process) = self.living.get_mut(&id) else { return };
         let runs: Vec<_> = process.runs.extract_if(|_, run| which(run)).collect();
-        let (stint, asked_limit) = (process.stint, process.asked_limit);
+        let stint = process.stint;
         for (_, run) in runs {
             let is_interrupted = is_interrupted && self.latest - run.latest_time() < SWEEP_SILENCE;
-            self.swept(stint, run, Sweeper { asked_limit, is_interrupted });
+            self.swept(stint, run, is_interrupted);
         }
     }
 
-    fn swept(&mut self, stint: usize, run: Run, sweeper: Sweeper) {
+    fn swept(&mut self, stint: usize, run: Run, is_interrupted: bool) {
+        let asked_limit = self.period.images[self.period.stints[stint].image].asked_limit;
+        let sweeper = Sweeper { asked_limit, is_interrupted };
         let Some(sweep) = run.finish(sweeper, &self.calibration) else { return };
         let (bound, call, is_downward) = (sweep.bound, sweep.call, sweep.is_downward);
         let nature = Nature::Sweep { bound, call, is_downward, descriptors: 0 };
-        let cost = Cost { stint, cause: 0, span: sweep.span, removable: sweep.removable };
-        if let Nature::Sweep { descriptors, .. } = self.add_cost(cost, nature, 1, sweep.seconds) {
+        let paid = Payment {
+            span: sweep.span,
+            count: 1,
+            seconds: sweep.seconds,
+            removable: sweep.removable,
+        };
+        if let Nature::Sweep { descriptors, .. } = self.add_cost(stint, nature, paid) {
             *descriptors += sweep.descriptors;
         }
     }
 
-    /// Fills in the cause of `cost`, and returns that cause's nature for the caller to add to.
-    fn add_cost(&mut self, cost: Cost, nature: Nature, count: u64, seconds: f64) -> &mut Nature {
-        let name = &self.period.images[self.period.stints[cost.stint].image].name;
+    /// Returns the nature of the cost's cause, for the caller to add to.
+    fn add_cost(&mut self, stint: usize, nature: Nature, paid: Payment) -> &mut Nature {
+        let Payment { span, count, seconds, removable } = paid;
+        let name = &self.period.images[self.period.stints[stint].image].name;
         let cause = self.tally.position(name, nature);
-        self.period.costs.push(Cost { cause, ..cost });
+        self.period.costs.push(Cost { stint, cause, span, removable });
         let cause = &mut self.tally.causes[cause];
         cause.count += count;
         cause.seconds += seconds;
@@ -250,6 +265,7 @@ impl Recorder {
             life,
             span,
             wrapping,
+            asked_limit: false,
             command: None,
         });
         self.period.images.len() - 1

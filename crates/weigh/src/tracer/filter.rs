@@ -39,5 +39,8 @@ pub(super) fn filter() -> Filter {
 
     let attaching = [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
     rules.extend(attaching.map(|request| trace(Call::Ptrace).if_int(0, request)));
+    // LeakSanitizer attaches from such a child, whose calls we cannot see.
+    let untraced = libc::CLONE_UNTRACED as u32;
+    rules.push(trace(Call::Clone).if_bits(0, untraced, untraced));
     Filter::new(&rules)
 }

@@ -64,7 +64,7 @@ impl Follower {
 
     /// Waits for something to happen. `None` means that no task is left.
     pub fn next_events(&mut self) -> Option<impl Iterator<Item = Event>> {
-        let (task, change) = self.waiter.next_change()?;
+        let (task, change) = self.waiter.next_change(self.tasks.len())?;
         match change {
             Change::Stopped(stop) => self.attend(task, stop, self.now()),
             Change::Ended { by_signal } => self.bury(task, by_signal),
@@ -72,7 +72,7 @@ impl Follower {
         // The kernel reports the newest task first, so all that wait are gathered before any is
         // resumed. Otherwise a few busy ones could starve the rest.
         let mut waiting = Vec::new();
-        while let Some((task, change)) = trace::next_change(false) {
+        while let Some((task, change)) = self.waiter.waiting_change(self.tasks.len()) {
             match change {
                 Change::Stopped(stop) => waiting.push((task, stop, self.now())),
                 Change::Ended { by_signal } => {
@@ -133,6 +133,10 @@ impl Follower {
         self.admit_if_early(task);
         self.report_busy(task);
         trace::release(task);
+        self.forget(task, by_signal);
+    }
+
+    fn forget(&mut self, task: Pid, by_signal: bool) {
         // The first thread's end is reported last.
         if self.tasks.get(&task).is_some_and(|state| state.process == task.as_raw_pid()) {
             self.emit(task, Deed::Exited { by_signal });
@@ -142,12 +146,20 @@ impl Follower {
 
     fn attend(&mut self, task: Pid, stop: Stop, seen: f64) {
         self.admit_if_early(task);
+        self.waiter.expect(task);
         let mut signal = 0;
         match stop {
             Stop::JobControl => return trace::leave_stopped(task),
             Stop::Woken => {}
             Stop::Forked => self.forked(task),
             Stop::Executed => self.executed(task),
+            // The kernel spares a traced PID 1 even its own crash, which would recur for ever.
+            Stop::Signal(number)
+                if trace::is_fault(task, number) && self.inspector.is_spared(task, number) =>
+            {
+                self.forget(task, true);
+                return trace::detach(task);
+            }
             Stop::Signal(number) => {
                 signal = number;
                 self.emit(task, Deed::WasSignalled { signal });
@@ -175,6 +187,7 @@ impl Follower {
         {
             let process = if trace::is_thread(child) { parent } else { child.as_raw_pid() };
             self.admit(child, process, parent);
+            self.waiter.expect(child);
         }
     }
 
@@ -212,6 +225,7 @@ impl Follower {
             // With nowhere to put the old limits, it only sets them.
             Call::Prlimit if call.arguments[3] == 0 => {}
             Call::Prlimit | Call::Getrlimit => self.emit(task, Deed::AskedLimit),
+            Call::Clone => self.emit(task, Deed::FailedToTrace),
             Call::Ptrace => state.awaited = Some(Awaited::Attach),
             _ => {
                 let opens = netlink::unpack(call, &peek).filter(netlink::opens_routing_socket);

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, statat};
+use rustix::fs::{AtFlags, Mode, StatxFlags, statx};
 use rustix::process::Pid;
 use unladen_job::internal::{Access, DeferForecast, script_position};
 use unladen_sys::seccomp::Call;
@@ -67,11 +67,25 @@ impl Inspector {
 
     pub fn missed_privilege(&self, process: Pid) -> bool {
         let procfs = self.access.procfs();
-        let look = || Ok(statat(procfs, format!("{process}/exe"), AtFlags::empty())?);
-        self.access.to(process, look).is_ok_and(|file| {
-            let user = || procfs.status(process).ok()?.numbers("Uid").nth(1);
-            Mode::from_raw_mode(file.st_mode).contains(Mode::SUID)
-                && user().is_some_and(|user| user != u64::from(file.st_uid))
+        // A FUSE server must not be asked, since it may be waiting for us.
+        let (flags, wanted) =
+            (AtFlags::STATX_DONT_SYNC, StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID);
+        let look = || Ok(statx(procfs, format!("{process}/exe"), flags, wanted)?);
+        let Ok(file) = self.access.to(process, look) else { return false };
+        let effective = |key| procfs.status(process).ok()?.numbers(key).nth(1);
+        [(Mode::SUID, "Uid", file.stx_uid), (Mode::SGID, "Gid", file.stx_gid)].into_iter().any(
+            |(bit, key, owner)| {
+                Mode::from_raw_mode(file.stx_mode.into()).contains(bit)
+                    && effective(key).is_some_and(|id| id != u64::from(owner))
+            },
+        )
+    }
+
+    /// Whether `task` belongs to the first process of a PID namespace, with no handler for `signal`.
+    pub fn is_spared(&self, task: Pid, signal: i32) -> bool {
+        self.access.procfs().status(task).is_ok_and(|status| {
+            let caught = u64::from_str_radix(status.text("SigCgt"), 16).unwrap_or(0);
+            status.numbers("NStgid").last() == Some(1) && caught >> (signal - 1) & 1 == 0
         })
     }
 

@@ -12,10 +12,9 @@ mod netlink;
 mod waiter;
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Seek};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::os::fd::{AsFd, AsRawFd};
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{PTracer, Pid, getpid, set_ptracer, setsid};
 use rustix::thread::{CapabilitySet, capabilities, no_new_privs, set_no_new_privs};
 use serde::{Deserialize, Serialize};
@@ -28,12 +27,13 @@ use crate::analysis::{Recorder, Tally};
 use crate::event::{Deed, ProcessId};
 
 const ATTEMPT: &str = "cannot trace the job";
+const NO_JOB: ProcessId = 0;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
     /// The tracer has started, or has seized the job.
     Done,
-    /// Comes with a file that holds the [`Tally`].
+    /// Comes with a pipe that carries the [`Tally`].
     Tally,
     Failed(Error),
 }
@@ -75,7 +75,7 @@ impl Tracer {
     /// Waits for the end of the process that was enlisted.
     pub fn finish(self) -> Result<Tally, Error> {
         // If the job was killed before it could enlist, the tracer is still waiting for it.
-        self.channel.send(&0);
+        self.channel.send(&NO_JOB);
         loop {
             match self.channel.receive_with() {
                 Some((Message::Done, _)) => {}
@@ -110,8 +110,8 @@ fn has(wanted: CapabilitySet) -> bool {
 fn lost<T>() -> Result<T, Error> {
     Err("the tracer was killed, and what it traced with it").advise(
         ATTEMPT,
-        "if the job does not kill every process, look for the out-of-memory killer or a seccomp \
-         profile that forbids ptrace",
+        "if the job does not kill every process, look for the out-of-memory killer, a limit on CPU \
+         time, or a seccomp profile that forbids ptrace",
     )
 }
 
@@ -146,7 +146,8 @@ fn how_to_allow_tracing() -> &'static str {
 }
 
 fn serve(launcher: &Channel<Message, ProcessId>, keeps_timeline: bool) -> Result<(), Error> {
-    let mut follower = Follower::new().advise(ATTEMPT, "mount this PID namespace's /proc")?;
+    let mut follower = Follower::new()
+        .advise(ATTEMPT, "it needs this PID namespace's /proc, and a few descriptors")?;
     let mut recorder = Recorder::new(calibration::calibrate(&mut follower)?, keeps_timeline);
     follower.checks_privilege = !lets_setuid_work();
     launcher.send(&Message::Done);
@@ -182,8 +183,10 @@ fn record(follower: &mut Follower, recorder: &mut Recorder, job: ProcessId) {
 }
 
 fn send(launcher: &Channel<Message, ProcessId>, tally: &Tally) -> io::Result<()> {
-    let mut writer = BufWriter::new(File::from(memfd_create("tally", MemfdFlags::CLOEXEC)?));
+    let (reader, writer) = io::pipe()?;
+    launcher.send_with(&Message::Tally, Some(reader.as_fd()))?;
+    drop(reader);
+    let mut writer = BufWriter::new(writer);
     serde_json::to_writer(&mut writer, tally)?;
-    writer.rewind()?;
-    launcher.send_with(&Message::Tally, Some(writer.get_ref().as_fd()))
+    writer.flush()
 }

@@ -21,6 +21,7 @@ const DONE_BYTES: u64 = 20;
 #[derive(Default)]
 pub(super) struct Watch {
     sockets: Vec<u32>,
+    /// The call under way, if its result matters.
     call: Option<Invocation>,
     dump: Option<Dump>,
     has_dumped: bool,
@@ -67,10 +68,11 @@ impl Watch {
     pub fn entering(&mut self, call: Option<Invocation>, now: f64, peek: Peek<'_>) {
         self.count_stop();
         self.idle_calls += 1;
-        self.call = call.filter(opens_routing_socket);
-        let Some(call) = call.filter(|_| self.call.is_none()) else { return };
+        self.call = None;
+        let Some(call) = call else { return };
         let socket = call.arguments[0] as u32;
         match call.call {
+            _ if opens_routing_socket(&call) => self.call = Some(call),
             _ if !self.sockets.contains(&socket) => {}
             Call::Close => self.sockets.retain(|open| *open != socket),
             Call::Send | Call::Sendmsg if asks_for_interfaces(&call, peek) == Some(true) => {
