@@ -62,6 +62,7 @@ def estimates() -> None:
         (workloads.dpkg, 11),
         (workloads.sqlite, 21),
         (workloads.mixed_build, 15),
+        (workloads.example, 11),
     ]
     for set_up, rounds in jobs:
         job = set_up()

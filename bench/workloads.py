@@ -75,6 +75,10 @@ def mixed_build() -> Workload:
     return Workload("gcc, then sqlite, 8 times under `make -j2`", command, "rm -f *.o *.db")
 
 
+def example() -> Workload:
+    return Workload("`examples/install-packages`", [str(PROJECT / "examples/install-packages")])
+
+
 def in_c(title: str, body: str) -> Workload:
     headers = "".join(f"#include <{name}.h>\n" for name in ("fcntl", "unistd", "sys/wait"))
     Path("job.c").write_text(f"{headers}int main(void) {{ {body} return 0; }}\n")

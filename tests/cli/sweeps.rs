@@ -7,6 +7,7 @@ use crate::harness::Need::{self, Other, Root, Tool};
 use crate::harness::{PYTHON, cases};
 
 pub const ROOM: Need = Other("a hard limit of 4096 open files", "ulimit -n 4096");
+pub const GUEST: Need = Other("a guest kernel", "$PROJECT/tools/in-guest true");
 const RUN: &str = "prlimit -n3000:4096 unladen run -q";
 
 cases! {
@@ -62,7 +63,7 @@ cases! {
         assert!(sh.json("report")["sweeps_shortened"]["rpm"].as_u64().unwrap() >= 6);
     }
 
-    #[needs(Other("a guest kernel", "$PROJECT/tools/in-guest true"), Tool("lsof"))]
+    #[needs(GUEST, Tool("lsof"))]
     fn lsof_finishes_at_a_limit_of_a_billion_in_the_guest(sh: &Shell) {
         // Without short sweeps this outlasts the guest's time limit.
         sh.prints(

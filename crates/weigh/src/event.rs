@@ -108,7 +108,7 @@ pub(crate) struct FlushTarget {
     pub is_deferrable: bool,
 }
 
-/// What tracing adds to the times in events, in seconds.
+/// The machine, and what tracing adds there to the times in events, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Calibration {
     /// From resuming a task to seeing it stop again, if it does nothing between.
@@ -119,4 +119,6 @@ pub(crate) struct Calibration {
     pub filter: f64,
     /// The cheapest call of a sweep, unfiltered.
     pub call: f64,
+    /// How many CPUs the job has.
+    pub cpus: usize,
 }

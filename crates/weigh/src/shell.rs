@@ -19,7 +19,7 @@ pub(crate) fn recorded(words: &[Vec<u8>]) -> String {
         text += if text.is_empty() { "" } else { " " };
         let equals = assignment(word, sets_variables);
         text += &match equals.map(|equals| &word[..equals]) {
-            Some(name) if name.iter().all(is_in_name) => {
+            Some(name) if name.iter().all(is_in_name) && !word.contains(&b' ') => {
                 format!("{0}=\"${{{0}?}}\"", name.escape_ascii())
             }
             Some(before) => quote(&[before, "=…".as_bytes()].concat()),
@@ -119,6 +119,7 @@ mod tests {
                 r#"docker run -e KEY="${KEY?}" '--env=KEY=…'"#,
             ),
             ("sh -c cd~a;~key='a~secret'~make", "sh -c 'cd a; key=…'"),
+            ("sh -c KEY=secret~make", "sh -c 'KEY=…'"),
             ("env -S~KEY=secret~sh", "env '-S KEY=…'"),
         ] {
             assert_eq!(of(words), expected);

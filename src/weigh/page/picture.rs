@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
-use unladen_weigh::Weighing;
 use unladen_weigh::timeline::{Row, Timeline};
 use unladen_weigh::units::{number, seconds};
+use unladen_weigh::{Kind, Weighing};
 
 use super::Text;
 use super::lane::{LAYERS, Lane, class};
@@ -62,7 +62,7 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     }
     writeln!(
         out,
-        r#"</div><p class="aside">Open a program to see its processes, whose number follows the ×. Times here include the cost of tracing."#
+        r#"</div><p class="aside">Open a program to see its processes, and click one to see its whole command line. Times here include the cost of tracing."#
     )?;
     if let Some(time) = timeline.incomplete_from {
         writeln!(
@@ -131,14 +131,16 @@ fn identity(row: &Row) -> (i32, u64) {
     (row.process, row.start.to_bits())
 }
 
-/// The forks that pay for nothing before they execute a program, and so need no lane of their own.
+/// The forks that neither sweep nor flush before they execute a program, and so need no lane of their own.
 fn preludes(timeline: &Timeline) -> HashSet<(i32, u64)> {
     let starts: HashSet<_> = timeline.rows.iter().map(identity).collect();
     let mut has_started = vec![false; timeline.commands.len()];
     let preludes = timeline.rows.iter().filter(|row| {
         let is_fork = std::mem::replace(&mut has_started[row.command], true);
         let executes = starts.contains(&(row.process, row.end.to_bits()));
-        is_fork && executes && row.spans.iter().all(|span| span.cost.is_none())
+        is_fork
+            && executes
+            && row.spans.iter().all(|span| matches!(span.cost, None | Some(Kind::Wrapper)))
     });
     preludes.map(identity).collect()
 }

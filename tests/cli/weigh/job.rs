@@ -5,6 +5,7 @@ use crate::docker::IMAGE;
 use crate::harness::Need::{Docker, Other, Root, Tool};
 use crate::harness::{PYTHON, cases};
 use crate::launcher::INHERITED_STATE;
+use crate::sweeps::GUEST;
 
 /// As `entrypoint`, but for `weigh`. Docker's own options go in `$options`.
 const IN_DOCKER: &str = r#"
@@ -122,6 +123,24 @@ cases! {
         sh.prints("unladen weigh --json report -- unladen run -q --fast -- bash -c 'flush f'", "ok");
         assert!(!sh.json("report")["findings"].to_string().contains("\"flush\""));
         sh.prints("unladen run -q --fast -- unladen weigh -- bash -c 'flush f'", "ok").says("outer run");
+    }
+
+    #[needs(GUEST, Tool("lsof"))]
+    fn in_the_guest_yama_is_met_or_explained_and_an_endless_sweep_is_reported(sh: &Shell) {
+        sh.prints(
+            r#"IN_GUEST_TIMEOUT=150 $PROJECT/tools/in-guest sh -c '
+                for scope in 1 2; do
+                    echo $scope >/proc/sys/kernel/yama/ptrace_scope
+                    setpriv --reuid 65534 unladen weigh -- echo ran at $scope >&2
+                done
+                echo 1073741816 >/proc/sys/fs/nr_open; ulimit -n 1073741816
+                unladen weigh --json - -- timeout 5 lsof -p 1; true
+            ' >report"#,
+            "",
+        )
+        .says("ran at 1")
+        .says("set the sysctl kernel.yama.ptrace_scope to 1");
+        assert!(text(&finding(sh, "sweep", "lsof")["remedy"]).contains("--short-sweeps"));
     }
 
     #[needs(Docker, Tool("busybox"))]

@@ -25,7 +25,7 @@ pub(super) fn settle(
         cost.span = cost.span.start.max(stint.start)..cost.span.end.min(stint.end);
     }
     let work = charge_wrappers(work(period), period, tally, calibration);
-    let shares = Shares::new(activity(period, &work).into_iter());
+    let shares = Shares::new(activity(period, &work, calibration.cpus).into_iter());
     for cost in &period.costs {
         tally.causes[cost.cause].saving += cost.removable * shares.of(&cost.span);
     }
@@ -89,7 +89,7 @@ fn charge_wrappers(
 }
 
 /// When each process kept the job going. One that sleeps, such as `tee`, weighs little.
-fn activity(period: &Period, work: &[Work]) -> Vec<(Interval, f64)> {
+fn activity(period: &Period, work: &[Work], cpus: usize) -> Vec<(Interval, f64)> {
     let life = |stint: usize| period.stints[stint].life;
     let (mut working, mut paying) = (vec![0.0; period.lives.len()], vec![0.0; period.lives.len()]);
     work.iter().for_each(|(stint, span)| working[life(*stint)] += length(span));
@@ -100,9 +100,11 @@ fn activity(period: &Period, work: &[Work]) -> Vec<(Interval, f64)> {
     let work = work
         .iter()
         .map(|(stint, span)| (span.clone(), (busy(life(*stint)) / working[life(*stint)]).min(1.0)));
-    // What is left over was done by other threads, or while children ran.
+    // What is left over was done by other threads, or while children ran. When is not known, so a
+    // crowd of threads that queued once must not count as a crowd throughout.
     let besides = period.lives.iter().enumerate().map(|(life, own)| {
-        (own.span.clone(), (busy(life) - working[life] - paying[life]) / length(&own.span))
+        let threads = (busy(life) - working[life] - paying[life]) / length(&own.span);
+        (own.span.clone(), threads.clamp(0.0, cpus as f64))
     });
     costs.chain(work).chain(besides).collect()
 }

@@ -40,7 +40,13 @@ pub(super) fn calibrate(follower: &mut Follower) -> Result<Calibration, Error> {
     let probe = if gaps.is_empty() { 0.0 } else { median(&gaps) };
     // An outer run may answer flushes before we see them.
     let stop = if flushes.is_empty() { probe } else { median(&flushes) };
-    Ok(Calibration { stop, probe, filter: (filtered_call - call).max(0.0), call })
+    Ok(Calibration {
+        stop,
+        probe,
+        filter: (filtered_call - call).max(0.0),
+        call,
+        cpus: super::cpus(),
+    })
 }
 
 fn exercise(tracer: &Channel<CallTimes, ()>) -> CallTimes {

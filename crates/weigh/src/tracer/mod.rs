@@ -103,6 +103,10 @@ pub(crate) fn lets_setuid_work() -> bool {
     has(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) && no_new_privs() == Ok(false)
 }
 
+fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 fn has(wanted: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|held| held.effective.contains(wanted))
 }

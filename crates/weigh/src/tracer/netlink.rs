@@ -76,7 +76,8 @@ impl Watch {
             _ if !self.sockets.contains(&socket) => {}
             Call::Close => self.sockets.retain(|open| *open != socket),
             Call::Send | Call::Sendmsg if asks_for_interfaces(&call, peek) == Some(true) => {
-                self.dump = Some(Dump { socket, began: now, stops: 0 });
+                let abandoned = self.dump.replace(Dump { socket, began: now, stops: 0 });
+                self.stops = self.stops.saturating_add(abandoned.map_or(0, |dump| dump.stops));
             }
             _ if self.dump.as_ref().is_some_and(|dump| dump.socket == socket) => {
                 self.idle_calls = 0;
@@ -141,4 +142,35 @@ fn ends_dump(call: &Invocation, received: u64, peek: Peek<'_>) -> Option<bool> {
     let last = buffer(call, peek)?.checked_add(received.checked_sub(DONE_BYTES)?)?;
     let (length, kind, _) = header(last, peek).filter(|_| flags & libc::MSG_PEEK == 0)?;
     Some((u64::from(length), i32::from(kind)) == (DONE_BYTES, libc::NLMSG_DONE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_calls_and_memory_leave_a_watch_counting_every_stop_once() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let request = 20 | u64::from(libc::RTM_GETLINK) << 32 | (libc::NLM_F_DUMP as u64) << 48;
+        let done = DONE_BYTES | (libc::NLMSG_DONE as u64) << 32;
+        let values = [0, 0, 1, 16, 16, DONE_BYTES, request, done, u64::MAX];
+        let calls =
+            [Call::Socket, Call::Send, Call::Sendmsg, Call::Read, Call::Recvmsg, Call::Close];
+        let (mut watch, mut stops_in_dumps) = (Watch::default(), 0);
+        for _ in 0..100_000 {
+            let mut any = || random.choice(values).unwrap();
+            let (arguments, word, result) = ([(); 6].map(|()| any()), any(), any() as i64);
+            let call =
+                Invocation { call: random.choice(calls).unwrap(), width: Width::Bits64, arguments };
+            watch.entering(Some(call), 0.0, &|_| Some(word));
+            if let Some(Deed::DumpedInterfaces { stops, .. }) =
+                watch.returned(result, &|_| Some(word))
+            {
+                stops_in_dumps += stops;
+            }
+        }
+        let unfinished = watch.dump.map_or(0, |dump| dump.stops);
+        assert!(stops_in_dumps > 0);
+        assert_eq!(watch.stops + stops_in_dumps + unfinished, 200_000);
+    }
 }

@@ -8,7 +8,6 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::num::NonZeroUsize;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
@@ -40,7 +39,7 @@ pub(super) struct Waiter {
 
 impl Waiter {
     pub fn new() -> Self {
-        let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cpus = super::cpus();
         let may_poll = cpus > 1 && getrlimit(Resource::Cpu).current.is_none();
         Self {
             expected: VecDeque::new(),

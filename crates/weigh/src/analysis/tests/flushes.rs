@@ -38,6 +38,14 @@ fn threads_that_flush_together_save_the_time_once() {
 }
 
 #[test]
+fn busy_threads_take_a_share_but_only_for_the_cpus_that_there_are() {
+    let mut job = Stream::of("java", 4.0);
+    job.calibration.cpus = 3;
+    job.flush(1, 1.0, 3.0).at(3.5, 1, Deed::WasBusy { seconds: 1000.0 });
+    assert_eq!(job.causes(), ["flush java 1 2.00 0.50"]);
+}
+
+#[test]
 fn what_defer_only_moves_or_leaves_is_no_saving() {
     let remote = FlushTarget { is_deferrable: false, ..file_in("/nfs", 0) };
     let everything = FlushTarget { is_deferrable: true, ..FlushTarget::default() };

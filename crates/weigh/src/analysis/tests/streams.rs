@@ -50,7 +50,8 @@ fn any_deed(random: &mut fastrand::Rng, time: f64) -> Deed {
 fn any_stream_gives_finite_figures_and_an_orderly_timeline() {
     for seed in 0..1000 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let calibration = Calibration { stop: 2e-5, probe: 4e-5, filter: 1e-7, call: 2e-7 };
+        let calibration =
+            Calibration { stop: 2e-5, probe: 4e-5, filter: 1e-7, call: 2e-7, cpus: 2 };
         let (mut recorder, mut time) = (Recorder::new(calibration, true), 0.0);
         for _ in 0..200 {
             time += f64::from(random.u8(..3)) * 0.001;
