@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use unladen_job::{Error, Flush, Nofile, Plan, Scratch};
+use unladen_job::{Error, Flush, Nofile, OwnerUids, Plan, Scratch};
 
 #[derive(Args)]
 #[command(next_help_heading = "Plan options")]
@@ -54,6 +54,14 @@ pub struct PlanOptions {
     #[arg(long)]
     keep_on_failure: bool,
 
+    /// Share no kernel counter with other jobs; root in the job loses its host-wide powers
+    #[arg(long)]
+    own_accounting: bool,
+
+    /// Spare user ids for --own-accounting [default: 2100000000-2100065535]
+    #[arg(long, value_name = "FIRST-LAST")]
+    owner_uids: Option<OwnerUids>,
+
     /// Set up as root, then run the job as this user
     #[arg(long, value_name = "USER[:GROUP]")]
     user: Option<String>,
@@ -76,6 +84,8 @@ impl PlanOptions {
         plan.scratch = self.scratch;
         plan.keep = self.keep;
         plan.keep_on_failure = self.keep_on_failure;
+        plan.own_accounting = self.own_accounting;
+        plan.owner_uids = self.owner_uids;
         plan.user = self.user;
         plan.complete(self.plan.as_deref())
     }

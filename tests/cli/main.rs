@@ -1,5 +1,6 @@
 //! Tests of the real executable, driven from a shell as a user would drive it.
 
+mod accounting;
 mod compare;
 mod descriptors;
 mod docker;
@@ -16,6 +17,7 @@ mod weigh;
 
 fn main() -> std::process::ExitCode {
     let cases = [
+        accounting::CASES,
         compare::CASES,
         descriptors::CASES,
         docker::CASES,

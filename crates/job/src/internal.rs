@@ -9,6 +9,7 @@ use rustix::fs::FileType;
 use rustix::process::Pid;
 
 pub use crate::access::Access;
+pub use crate::accounting::enter as enter_own_accounting;
 pub use crate::error::Context;
 pub use crate::launch::channel::{Channel, fork_with_channel};
 use crate::mounts::{Medium, identify};

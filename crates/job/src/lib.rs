@@ -17,6 +17,7 @@
 
 #[allow(missing_docs, reason = "public only through `internal`")]
 mod access;
+mod accounting;
 #[allow(missing_docs, reason = "public only through `internal`")]
 mod error;
 mod final_flush;
@@ -37,7 +38,7 @@ mod user;
 
 pub use error::Error;
 pub use launch::Launch;
-pub use plan::{Flush, Nofile, Plan, Scratch, Store};
+pub use plan::{Flush, Nofile, OwnerUids, Plan, Scratch, Store};
 pub use preview::{Preview, preview};
 pub use report::Report;
 

@@ -86,6 +86,12 @@ fn steps(setup: &Setup) -> Vec<String> {
         Some(Limits { soft, hard }) => format!("set the open-files limits to {soft}:{hard}"),
         None => "leave the open-files limits as they are".into(),
     });
+    if let Some(owners) = setup.owners {
+        steps.push(format!(
+            "enter a user namespace with an owner of its own from {owners}, where root loses its \
+             host-wide powers: it cannot make device nodes, mount disks or /proc, or set up the network"
+        ));
+    }
     if let Some(user) = &setup.user {
         steps.push(format!("become user {}, group {}", user.uid.as_raw(), user.gid.as_raw()));
     }

@@ -69,6 +69,8 @@ impl<'a> Job<'a> {
                     "give --nofile no more than the present hard limit",
                 )?;
         }
+        // After all that takes a host-wide power.
+        self.setup.owners.map_or(Ok(()), crate::accounting::enter)?;
         self.setup.user.as_ref().map_or(Ok(()), User::switch)
     }
 

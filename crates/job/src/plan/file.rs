@@ -14,7 +14,7 @@ const MOST_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Plan, &DeValue<'_>) -> Result<()>;
 
-const KEYS: [(&str, Setter); 12] = [
+const KEYS: [(&str, Setter); 14] = [
     ("fast", |plan, value| set(&mut plan.fast, switch(value))),
     ("nofile", |plan, value| set(&mut plan.nofile, word(value)?.parse().map(Some))),
     ("short-sweeps", |plan, value| set(&mut plan.short_sweeps, sweepers(value))),
@@ -27,6 +27,8 @@ const KEYS: [(&str, Setter); 12] = [
     }),
     ("keep", |plan, value| set(&mut plan.keep, list(value, |path| Ok(path.into())))),
     ("keep-on-failure", |plan, value| set(&mut plan.keep_on_failure, switch(value))),
+    ("own-accounting", |plan, value| set(&mut plan.own_accounting, switch(value))),
+    ("owner-uids", |plan, value| set(&mut plan.owner_uids, word(value)?.parse().map(Some))),
     ("user", |plan, value| set(&mut plan.user, word(value).map(Some))),
     ("schema", |_, value| match word(value)?.as_str() {
         "1" => Ok(()),
@@ -177,6 +179,8 @@ keep-flush = "cache"
 scratch = ["build,size=1G", "/tmp,store=disk"]
 keep = ["build/out"]
 keep-on-failure = true
+own-accounting = true
+owner-uids = "70000-70009"
 user = "builder"
 "#;
 
@@ -191,7 +195,8 @@ user = "builder"
             parse(FULL.as_bytes()).unwrap().to_flags().join(" ".as_ref()),
             "--fast --nofile=4096 --short-sweeps=a,b,c --close-fds --keep-fd=7 --keep-fd=9 \
              --flush=defer --keep-flush=cache --scratch=build,size=1G --scratch=/tmp,store=disk \
-             --keep=build/out --keep-on-failure --user=builder"
+             --keep=build/out --keep-on-failure --own-accounting --owner-uids=70000-70009 \
+             --user=builder"
         );
     }
 

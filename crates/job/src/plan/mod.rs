@@ -2,6 +2,7 @@
 
 mod file;
 mod nofile;
+mod owners;
 mod scratch;
 pub(crate) mod size;
 mod spelling;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use nofile::Nofile;
+pub use owners::OwnerUids;
 pub use scratch::{Scratch, Store};
 
 use crate::error::{Context, Error, Result};
@@ -42,6 +44,10 @@ pub struct Plan {
     pub keep: Vec<PathBuf>,
     /// Hold the scratch for inspection if the job fails.
     pub keep_on_failure: bool,
+    /// Give the job a user namespace whose kernel counters no other job shares.
+    pub own_accounting: bool,
+    /// Where `own_accounting` finds that namespace's owner, if not in the default range.
+    pub owner_uids: Option<OwnerUids>,
     /// `USER` or `USER:GROUP`, by name or number, to run the job as.
     pub user: Option<String>,
 }
@@ -77,6 +83,8 @@ impl Plan {
             scratch: either(self.scratch, lower.scratch),
             keep: either(self.keep, lower.keep),
             keep_on_failure: self.keep_on_failure || lower.keep_on_failure,
+            own_accounting: self.own_accounting || lower.own_accounting,
+            owner_uids: self.owner_uids.or(lower.owner_uids),
             user: self.user.or(lower.user),
         }
     }
@@ -100,6 +108,8 @@ impl Plan {
         flags.extend(self.scratch.iter().map(|scratch| with("--scratch", scratch.to_word())));
         flags.extend(self.keep.iter().map(|path| with("--keep", path)));
         flags.extend(self.keep_on_failure.then(|| "--keep-on-failure".into()));
+        flags.extend(self.own_accounting.then(|| "--own-accounting".into()));
+        flags.extend(self.owner_uids.map(|range| with("--owner-uids", range.to_string())));
         flags.extend(self.user.as_ref().map(|user| with("--user", user)));
         flags
     }

@@ -37,6 +37,7 @@ pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
     decision.flushes(plan, host);
     decision.durable_paths(plan, host);
     decision.scratch(plan, host);
+    decision.accounting(plan, host);
     decision.privileges(user, host);
     decision
 }
@@ -216,6 +217,35 @@ impl Decision {
                 "--keep-on-failure cannot hold a scratch as PID 1, whose exit ends the container",
                 "name what you need with --keep, which copies after a failure too",
             );
+        }
+    }
+
+    fn accounting(&mut self, plan: &Plan, host: &Host) {
+        if !plan.own_accounting {
+            if plan.owner_uids.is_some() {
+                self.refuse("--owner-uids is for --own-accounting", "add that");
+            }
+            return;
+        }
+        self.setup.owners = Some(plan.owner_uids.unwrap_or_default());
+        if host.lacks_namespace_counters {
+            self.refuse(
+                "--own-accounting needs Linux 5.14 or later",
+                "give each job its own --user",
+            );
+        } else if !(host.is_root && host.is_admin && host.can_change_user) {
+            self.refuse(
+                "--own-accounting needs root with CAP_SYS_ADMIN",
+                "run unladen with sudo and --user (in Docker, with --cap-add SYS_ADMIN)",
+            );
+        } else if self.setup.listens() && !host.can_inspect_others {
+            self.refuse(
+                "with --own-accounting, deferring flushes and shortening sweeps need CAP_SYS_PTRACE",
+                "grant it (docker run --cap-add SYS_PTRACE), or use --flush drop and --nofile",
+            );
+        } else if host.is_in_user_namespace {
+            let notice = "unladen is in a user namespace, whose counters the job still shares";
+            self.notices.push(notice.into());
         }
     }
 

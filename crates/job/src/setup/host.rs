@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
-use rustix::process::{Resource, getpid, getrlimit};
+use rustix::process::{Resource, geteuid, getpid, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities, no_new_privs};
 use serde::{Deserialize, Serialize};
 use unladen_sys::flush;
@@ -16,6 +16,9 @@ use crate::plan::Plan;
 use crate::procfs::Procfs;
 use crate::user::{User, with_rights_of};
 
+/// The inode number that the kernel fixes for it.
+const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Host {
     pub limits: Limits,
@@ -24,6 +27,11 @@ pub(super) struct Host {
     pub can_raise_limits: bool,
     pub can_change_user: bool,
     pub is_admin: bool,
+    pub is_root: bool,
+    pub can_inspect_others: bool,
+    pub is_in_user_namespace: bool,
+    /// Before Linux 5.14 the counters belong to users, whatever their namespaces.
+    pub lacks_namespace_counters: bool,
     pub has_no_new_privs: bool,
     pub is_init: bool,
     pub lacks_procfs: bool,
@@ -94,6 +102,15 @@ impl Host {
                 disposable: on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect()),
             };
         }
+        if plan.own_accounting {
+            host.is_root = geteuid().is_root();
+            host.can_inspect_others = held.contains(CapabilitySet::SYS_PTRACE);
+            let namespace = rustix::fs::stat("/proc/self/ns/user");
+            host.is_in_user_namespace =
+                namespace.is_ok_and(|ours| ours.st_ino != FIRST_USER_NAMESPACE);
+            host.lacks_namespace_counters =
+                kernel_version().is_some_and(|version| version < (5, 14));
+        }
         if !plan.keep.is_empty() {
             let unwritable =
                 || plan.keep.iter().filter(|path| !can_replace(path)).cloned().collect();
@@ -102,6 +119,12 @@ impl Host {
         }
         host
     }
+}
+
+fn kernel_version() -> Option<(u32, u32)> {
+    let system = rustix::system::uname();
+    let mut parts = system.release().to_str().ok()?.split(['.', '-']).map(|part| part.parse().ok());
+    parts.next()?.zip(parts.next()?)
 }
 
 fn can_replace(path: &Path) -> bool {

@@ -10,7 +10,7 @@ pub(crate) use decide::AUTO;
 pub(crate) use host::OuterSupervisor;
 
 use crate::error::Error;
-use crate::plan::{Flush, Plan, Scratch};
+use crate::plan::{Flush, OwnerUids, Plan, Scratch};
 use crate::user::User;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub(crate) struct Setup {
     /// If set, leaked descriptors are closed, except these.
     pub close_fds_except: Option<Vec<u32>>,
     pub user: Option<User>,
+    /// Set if the job gets its own accounting.
+    pub owners: Option<OwnerUids>,
     /// What our own filter does with flushes.
     pub flush: Flush,
     /// How an outer unladen already skips the flushes that we were asked to skip.

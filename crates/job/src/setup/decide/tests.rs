@@ -101,3 +101,12 @@ fn long_lists_are_refused() {
     assert!(oversized(&Plan { keep_fd: vec![3; 1024], ..Plan::default() }).is_empty());
     assert_eq!(oversized(&Plan { keep_fd: vec![3; 1025], ..Plan::default() }).len(), 1);
 }
+
+#[test]
+fn own_accounting_needs_a_new_kernel_and_a_supervisor_that_can_look_in() {
+    let plan = Plan { own_accounting: true, ..Plan::default() };
+    let root = Host { is_root: true, can_change_user: true, ..host(1024, 4096) };
+    assert_eq!(decide(&plan, None, &root).obstacles, []);
+    assert_refused(&plan, &Host { lacks_namespace_counters: true, ..root.clone() }, "5.14");
+    assert_refused(&Plan { fast: true, ..plan }, &root, "CAP_SYS_PTRACE");
+}
