@@ -26,6 +26,10 @@ Examples:
 The report goes to standard error, and the exit status is the job's, as under run.")]
     Weigh(crate::weigh::Options),
 
+    /// Check this host or container for the costs that its jobs would pay
+    #[command(after_help = "It changes nothing, needs no root, and takes under 10 seconds.")]
+    Doctor(crate::doctor::Options),
+
     /// Run a job without the costs that a plan removes
     #[command(after_help = "\
 Examples:

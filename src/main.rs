@@ -2,6 +2,7 @@
 
 mod cli;
 mod compare;
+mod doctor;
 mod messages;
 mod output;
 mod plan_options;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         Command::Weigh(options) => weigh::main(options),
+        Command::Doctor(options) => doctor::main(options),
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),
     };

@@ -4,6 +4,7 @@ mod accounting;
 mod compare;
 mod descriptors;
 mod docker;
+mod doctor;
 mod flushes;
 mod harness;
 mod keep;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         compare::CASES,
         descriptors::CASES,
         docker::CASES,
+        doctor::CASES,
         flushes::CASES,
         keep::CASES,
         launcher::CASES,

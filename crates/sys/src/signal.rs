@@ -158,6 +158,12 @@ pub fn send(process: Pid, signal: i32) -> io::Result<()> {
     check(unsafe { libc::kill(process.as_raw_pid(), signal) }).map(drop)
 }
 
+/// Queues a signal for this process. A real-time one fails if too many are pending.
+pub fn queue_for_self(signal: i32) -> bool {
+    // SAFETY: the value is only carried, and never read as a pointer.
+    unsafe { libc::sigqueue(libc::getpid(), signal, libc::sigval { sival_ptr: null_mut() }) == 0 }
+}
+
 /// Sends a signal to the process group that `leader` leads. Fails if it leads none.
 pub fn send_to_group(leader: Pid, signal: i32) -> io::Result<()> {
     // SAFETY: no pointers are passed.

@@ -30,6 +30,29 @@ pub struct Finding {
     pub at_limits: Vec<AtLimit>,
 }
 
+impl Finding {
+    /// One with no program and no figures.
+    pub(crate) fn new(
+        kind: Kind,
+        evidence: String,
+        remedy: impl Into<String>,
+        advice: impl Into<String>,
+    ) -> Self {
+        Self {
+            kind,
+            program: None,
+            count: None,
+            seconds: None,
+            likely_saving_seconds: None,
+            evidence,
+            remedy: Some(remedy.into()),
+            advice: advice.into(),
+            directories: Vec::new(),
+            at_limits: Vec::new(),
+        }
+    }
+}
+
 /// What a job can pay for besides its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -43,6 +66,8 @@ pub enum Kind {
     Wrapper,
     /// A listing of every network interface.
     InterfaceDump,
+    /// A kernel counter that jobs share.
+    SharedAccounting,
 }
 
 impl Kind {
@@ -53,6 +78,7 @@ impl Kind {
             Self::Flush => "flush",
             Self::Wrapper => "wrapper",
             Self::InterfaceDump => "interface-dump",
+            Self::SharedAccounting => "shared-accounting",
         }
     }
 }

@@ -28,6 +28,7 @@
 
 mod analysis;
 mod compare;
+pub mod doctor;
 mod event;
 mod finding;
 mod remedies;

@@ -15,7 +15,7 @@ pub(crate) fn median(times: &[f64]) -> f64 {
 }
 
 /// Ranks withstand an outlier but need five runs a side. Means can decide on fewer.
-pub(super) fn differ(one: &[f64], other: &[f64]) -> bool {
+pub(crate) fn differ(one: &[f64], other: &[f64]) -> bool {
     let change = (median(one) / median(other)).ln().abs();
     change >= SMALLEST_CHANGE && (ranks_differ(one, other) || means_differ(one, other))
 }

@@ -15,6 +15,14 @@ use crate::units::{number, seconds};
 /// The open-files limits of Docker, and of a runtime with `LimitNOFILE=infinity`.
 pub(crate) const CONTAINER_LIMITS: [u64; 2] = [1_048_576, 1_073_741_816];
 
+pub(crate) const ROOTWRAP_ADVICE: &str = "start this once, and send it the commands with \
+    oslo_rootwrap.client; in Neutron it is the value of root_helper_daemon";
+/// With its advice.
+pub(crate) const SUDO_REMEDY: (&str, &str) = (
+    "echo 'Set probe_interfaces false' | sudo tee -a /etc/sudo.conf",
+    "sudoers rules that name a host by its address or network then stop matching",
+);
+
 /// What it costs to start a supervised run.
 const LAUNCH_SECONDS: f64 = 0.006;
 /// A smaller part of the job's time is too little for `compare` to show.
@@ -216,8 +224,7 @@ fn advise_on_wrapper(
     let (remedy, advice) = match style {
         Style::Prefix if cause.program.ends_with("rootwrap") => (
             format!("sudo {}", prefix.replacen("rootwrap ", "rootwrap-daemon ", 1)),
-            "start this once, and send it the commands with oslo_rootwrap.client; in Neutron it is \
-             the value of root_helper_daemon",
+            ROOTWRAP_ADVICE,
         ),
         Style::Prefix => (
             format!("{prefix} sh -e commands.sh"),
@@ -255,10 +262,7 @@ fn advise_on_wrapper(
 
 fn advise_on_dump(finding: &mut Finding, cause: &Cause) {
     let (remedy, advice) = if cause.program == "sudo" {
-        (
-            "echo 'Set probe_interfaces false' | sudo tee -a /etc/sudo.conf",
-            "sudoers rules that name a host by its address or network then stop matching",
-        )
+        SUDO_REMEDY
     } else {
         finding.likely_saving_seconds = None;
         (

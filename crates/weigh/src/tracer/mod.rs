@@ -103,7 +103,7 @@ pub(crate) fn lets_setuid_work() -> bool {
     has(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) && no_new_privs() == Ok(false)
 }
 
-fn cpus() -> usize {
+pub(crate) fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 

@@ -1,0 +1,62 @@
+//! How long a small flush takes in one directory.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use unladen_job::Error;
+use unladen_job::internal::Context;
+
+use super::Outcome;
+use super::probe::{repeat, time, within};
+use crate::compare::statistics::median;
+use crate::finding::{Directory, Finding, Kind};
+use crate::units::seconds;
+
+/// Not far above what it costs to skip one.
+const NEGLIGIBLE_SECONDS: f64 = 50e-6;
+
+pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
+    let attempt = format!("cannot time flushes in {}", directory.display());
+    let times =
+        within(1.5, &attempt, || measure(directory).advise(&attempt, "choose another with --dir"))?;
+    let (usual, slowest) = (median(&times), times.iter().copied().fold(0.0, f64::max));
+    let path = directory.display().to_string();
+    let fact = format!(
+        "flushing 4 KiB in {path} takes {}: the median of {}, with the slowest {}",
+        seconds(usual),
+        times.len(),
+        seconds(slowest)
+    );
+    let advice = "only jobs that flush often gain, and unladen weigh shows which do";
+    let finding = Finding {
+        count: Some(1),
+        seconds: Some(usual),
+        likely_saving_seconds: Some(usual),
+        directories: vec![Directory { path, count: 1, seconds: usual }],
+        ..Finding::new(Kind::Flush, fact.clone(), "unladen run --flush defer -- COMMAND", advice)
+    };
+    let findings = Vec::from_iter((usual >= NEGLIGIBLE_SECONDS).then_some(finding));
+    Ok(Outcome { facts: vec![fact], findings, ..Outcome::default() })
+}
+
+fn measure(directory: &Path) -> io::Result<Vec<f64>> {
+    let mut file = nameless_file(directory)?;
+    repeat(51, 0.5, || file.write_all(&[1; 4096]).and_then(|()| time(|| file.sync_all())))
+}
+
+fn nameless_file(directory: &Path) -> io::Result<File> {
+    match rustix::fs::open(
+        directory,
+        OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC,
+        Mode::WUSR,
+    ) {
+        // As on NFS, where the file has a name for a moment.
+        Err(rustix::io::Errno::OPNOTSUPP) => {
+            let path = directory.join(format!(".unladen-doctor.{}", std::process::id()));
+            File::create_new(&path).and_then(|file| std::fs::remove_file(&path).map(|()| file))
+        }
+        opened => Ok(opened?.into()),
+    }
+}

@@ -1,0 +1,121 @@
+//! Checking a host or container for the costs that its jobs would pay.
+//!
+//! Each probe measures in a process of its own, and then judges its figures without I/O.
+
+mod flushes;
+mod limits;
+mod options;
+mod probe;
+mod rootwrap;
+mod signals;
+mod sudo;
+
+use std::path::Path;
+
+use serde::Serialize;
+use unladen_job::Error;
+use unladen_job::internal::Context;
+
+pub use self::signals::Throughput;
+use crate::finding::Finding;
+
+/// What was found on this host. Serialised, it is the document that `unladen doctor --json` writes.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Checkup {
+    schema: u32,
+    /// Costliest first, each for one occurrence of its cost.
+    pub findings: Vec<Finding>,
+    /// Everything that was looked at.
+    pub checks: Vec<Check>,
+    /// For a rising number of containers. Empty if it could not be measured.
+    pub signal_throughput: Vec<Throughput>,
+    /// Which of unladen's remedies can be had here.
+    pub remedies: Vec<Remedy>,
+}
+
+/// One probe's account of itself.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// `open-files`, `flushes`, `sudo`, `rootwrap`, `signal-throughput` or `signal-starvation`.
+    pub name: &'static str,
+    /// What was measured, or why nothing was, in words.
+    pub facts: Vec<String>,
+    /// What that comes to.
+    pub verdict: Verdict,
+}
+
+/// What a [`Check`] comes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// There is no cost, or none beyond noise.
+    NoActionNeeded,
+    /// It is among the findings.
+    Finding,
+    /// It could not be measured.
+    Unknown,
+}
+
+/// Whether one of unladen's remedies works on this kernel, with these privileges.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Remedy {
+    /// The words that follow `unladen`.
+    pub command: &'static str,
+    /// Whether a rehearsal of it passed.
+    pub allowed: bool,
+    /// Why not, or what it would give up.
+    pub notes: Vec<String>,
+}
+
+/// A probe's judgement.
+#[derive(Default)]
+struct Outcome {
+    facts: Vec<String>,
+    findings: Vec<Finding>,
+    is_inconclusive: bool,
+}
+
+impl Checkup {
+    /// Takes under 10 seconds, changes nothing, and needs a process with one thread.
+    ///
+    /// Flushes are timed in `directory`, on a file with no name.
+    pub fn take(directory: &Path) -> Result<Self, Error> {
+        let attempt = format!("cannot look in {}", directory.display());
+        let directory = directory.join(".").canonicalize().advise(attempt, "name a directory")?;
+        unladen_sys::signal::make_children_waitable();
+        let mut checkup = Self {
+            schema: 1,
+            findings: Vec::new(),
+            checks: Vec::new(),
+            signal_throughput: Vec::new(),
+            remedies: options::rehearse(),
+        };
+        checkup.add("open-files", limits::check());
+        checkup.add("flushes", flushes::check(&directory));
+        checkup.add("sudo", sudo::check());
+        checkup.add("rootwrap", rootwrap::check());
+        let throughput = signals::check_throughput(&mut checkup.signal_throughput);
+        checkup.add("signal-throughput", throughput);
+        checkup.add("signal-starvation", signals::check_starvation());
+        let cost = |finding: &Finding| finding.seconds.unwrap_or(0.0);
+        checkup.findings.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+        Ok(checkup)
+    }
+
+    fn add(&mut self, name: &'static str, outcome: Result<Outcome, Error>) {
+        let Outcome { facts, findings, is_inconclusive } = outcome.unwrap_or_else(|error| {
+            Outcome { facts: vec![error.to_string()], is_inconclusive: true, ..Outcome::default() }
+        });
+        let verdict = match (findings.is_empty(), is_inconclusive) {
+            (false, _) => Verdict::Finding,
+            (true, true) => Verdict::Unknown,
+            (true, false) => Verdict::NoActionNeeded,
+        };
+        self.checks.push(Check { name, facts, verdict });
+        self.findings.extend(findings);
+    }
+}

@@ -1,0 +1,56 @@
+//! Which of unladen's remedies this kernel and these privileges allow, found by rehearsing each.
+
+use unladen_job::{Error, Flush, Nofile, Plan, Scratch, preview};
+
+use super::Remedy;
+use super::probe::within;
+use crate::Scale;
+use crate::tracer::Tracer;
+
+type Choice = fn(&mut Plan);
+
+const OPTIONS: [(&str, Choice); 7] = [
+    ("run --nofile auto", |plan| plan.nofile = Some(Nofile::Auto)),
+    ("run --short-sweeps", |plan| plan.short_sweeps = Some(Vec::new())),
+    ("run --flush defer", |plan| plan.flush = Some(Flush::Defer)),
+    ("run --flush drop", |plan| plan.flush = Some(Flush::Drop)),
+    ("run --scratch", |plan| plan.scratch.extend(Scratch::parse("/etc".as_ref()))),
+    ("run --own-accounting", |plan| plan.own_accounting = true),
+    ("run --user", |plan| plan.user = Some("65533".into())),
+];
+
+/// Whether each is allowed, and the notes on it.
+type Answer = (bool, Vec<String>);
+
+pub(super) fn rehearse() -> Vec<Remedy> {
+    let commands = ["weigh"].into_iter().chain(OPTIONS.map(|(command, _)| command));
+    let answers = within(1.5, "cannot rehearse the remedies", || {
+        Ok([try_tracing()]
+            .into_iter()
+            .chain(OPTIONS.map(|(_, option)| try_plan(option)))
+            .collect::<Vec<_>>())
+    });
+    let answers = answers.unwrap_or_else(|error| vec![refusal([error]); 1 + OPTIONS.len()]);
+    commands
+        .zip(answers)
+        .map(|(command, (allowed, notes))| Remedy { command, allowed, notes })
+        .collect()
+}
+
+fn try_tracing() -> Answer {
+    match Tracer::start(false).and_then(Tracer::finish) {
+        Ok(_) => (true, Scale::new(Vec::new()).notices()),
+        Err(error) => refusal([error]),
+    }
+}
+
+fn try_plan(option: Choice) -> Answer {
+    let mut plan = Plan::default();
+    option(&mut plan);
+    let preview = preview(&plan);
+    if preview.obstacles.is_empty() { (true, preview.notices) } else { refusal(preview.obstacles) }
+}
+
+fn refusal(errors: impl IntoIterator<Item = Error>) -> Answer {
+    (false, errors.into_iter().map(|error| error.to_string()).collect())
+}

@@ -1,0 +1,109 @@
+//! `unladen doctor`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Args;
+use unladen_weigh::doctor::{Checkup, Throughput, Verdict};
+use unladen_weigh::units::number;
+
+use crate::messages::{self, EMPHASIS, inert};
+use crate::output::Output;
+
+const BAR_WIDTH: f64 = 40.0;
+
+#[derive(Args)]
+pub struct Options {
+    /// Where to time flushes
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+
+    /// Write the result as JSON; - is standard output, and moves the report to standard error
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    let output = options.json.as_deref().map(Output::reserve).transpose()?;
+    let checkup = Checkup::take(&options.dir)?;
+    let text = [checks(&checkup), remedies(&checkup), findings(&checkup)].concat().join("\n");
+    if options.json.as_deref() == Some(Path::new("-")) {
+        messages::line(text);
+    } else {
+        let _ = writeln!(anstream::stdout(), "{text}");
+    }
+    output.map(|output| output.write_json(&checkup)).transpose()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn checks(checkup: &Checkup) -> Vec<String> {
+    let mut lines = Vec::new();
+    for check in &checkup.checks {
+        let verdict = match check.verdict {
+            Verdict::NoActionNeeded => "no action needed",
+            Verdict::Finding => "see the findings",
+            _ => "unknown",
+        };
+        lines.push(format!("{EMPHASIS}{}: {verdict}{EMPHASIS:#}", check.name));
+        if check.name == "signal-throughput" {
+            lines.extend(plot(&checkup.signal_throughput));
+        }
+        lines.extend(check.facts.iter().map(|fact| format!("    {}", inert(fact))));
+    }
+    lines
+}
+
+fn plot(table: &[Throughput]) -> Vec<String> {
+    let rates = |row: &Throughput| [("shared", Some(row.shared)), ("separate", row.separate)];
+    let rows = table
+        .iter()
+        .flat_map(|row| rates(row).map(|(owners, rate)| Some((row.containers, owners, rate?))));
+    let rows: Vec<_> = rows.flatten().collect();
+    let highest = rows.iter().map(|row| row.2).fold(1.0, f64::max);
+    let header =
+        (!rows.is_empty()).then(|| "    Containers  Owners    Signals a second, each".into());
+    let bars = rows.into_iter().map(|(containers, owners, rate)| {
+        let bar = "█".repeat((BAR_WIDTH * rate / highest).round() as usize);
+        format!("    {containers:>10}  {owners:8}  {:>9} {bar}", number(rate as u64))
+    });
+    header.into_iter().chain(bars).collect()
+}
+
+fn remedies(checkup: &Checkup) -> Vec<String> {
+    let mut lines =
+        vec![format!("\n{EMPHASIS}What this kernel and these privileges allow{EMPHASIS:#}")];
+    for (position, remedy) in checkup.remedies.iter().enumerate() {
+        lines.push(format!(
+            "    {:3}  unladen {}",
+            if remedy.allowed { "yes" } else { "no" },
+            remedy.command
+        ));
+        // Neighbours with the same notes have them once, after the last.
+        if checkup.remedies.get(position + 1).is_none_or(|next| next.notes != remedy.notes) {
+            lines.extend(remedy.notes.iter().map(|note| format!("         {}", inert(note))));
+        }
+    }
+    lines
+}
+
+fn findings(checkup: &Checkup) -> Vec<String> {
+    let title = if checkup.findings.is_empty() {
+        "No findings: no action needed"
+    } else {
+        "Findings, costliest first"
+    };
+    let mut lines = vec![format!("\n{EMPHASIS}{title}{EMPHASIS:#}")];
+    for (rank, finding) in (1..).zip(&checkup.findings) {
+        let program =
+            finding.program.as_ref().map(|name| format!(" in {}", inert(name))).unwrap_or_default();
+        lines.push(format!(
+            "{rank:>2}  {}{program}: {}",
+            finding.kind.name(),
+            inert(&finding.evidence)
+        ));
+        lines.extend(finding.remedy.iter().map(|remedy| format!("    fix:  {}", inert(remedy))));
+        lines.push(format!("    note: {}", inert(&finding.advice)));
+    }
+    lines
+}
