@@ -52,6 +52,9 @@ impl<'a> Charge<'a> {
 
     /// A guard that may outlive the quota's owner.
     ///
+    /// It has a reference count that is this thread's own, so dropping it on another thread writes
+    /// one line that the two share. [`detach`](Self::detach) and [`Quota::release`] write none.
+    ///
     /// ```
     /// let host = unladen_quota::Quota::new("host", 10);
     /// let container = host.child("container", 10);

@@ -24,6 +24,11 @@ impl Full {
         self.levels_up
     }
 
+    /// The units that were asked for.
+    pub fn wanted(&self) -> u64 {
+        self.wanted
+    }
+
     /// Exactly what that level held at the moment of the refusal.
     pub fn used(&self) -> u64 {
         self.used

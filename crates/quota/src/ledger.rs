@@ -11,9 +11,9 @@ use slab::Slab;
 use crate::full::Full;
 use crate::slot::Slot;
 
-/// A stock for fewer operations than this is not worth the cost of taking it back.
-const FEWEST_OPERATIONS: u64 = 4;
-/// How often a slot goes without stock before something is done about it. Models are short.
+/// So that twice a stock is still no more than a slot can count.
+const MOST_STOCK: u64 = u64::MAX / 2;
+/// How often a slot goes short of stock before something is done about it. Models are short.
 const PATIENCE: usize = if cfg!(test) { 1 } else { 64 };
 
 #[derive(Default)]
@@ -34,8 +34,10 @@ struct Level {
     /// How many slots are open here and beneath, and the children that have any.
     open: usize,
     open_children: BTreeSet<usize>,
-    /// How often a slot beneath has gone without stock for want of room here.
+    /// How often a slot beneath has gone short of stock for want of room here.
     shortages: usize,
+    /// How often that has led to a freeze, up to a point. Each time it takes twice as many.
+    reclaims: u32,
     /// The address of the last such slot, and how many times running it has been that one.
     streak: (usize, usize),
     /// Its children, and its node while that lives.
@@ -196,43 +198,44 @@ impl Ledger {
         self.recount(id, |count| count - units)
     }
 
-    /// Gives an empty slot twice the stock that it last had, or its share of the room.
+    /// Gives an empty slot twice the stock that it last had, or half if that was taken back, as far
+    /// as its share of the room allows.
     fn restock(&mut self, id: usize, slot: Option<&Arc<Slot>>, units: u64, tightest: Tightest) {
         let Some(slot) = slot else { return };
-        let least = units.max(1).saturating_mul(FEWEST_OPERATIONS);
-        let (mut share, mut poorest) = (tightest.room / 4, tightest.id);
+        let least = units.max(1);
+        let wanted = least.max(slot.capacity() / if slot.is_frozen() { 4 } else { 1 });
+        let (mut share, mut poorest) = (tightest.room / 2, tightest.id);
         if share >= least {
             self.upward(id, |id, level| {
                 let own_share =
-                    level.limit.saturating_sub(level.reserved) / 4 / (level.open as u64 + 1);
+                    level.limit.saturating_sub(level.reserved) / 2 / (level.open as u64 + 1);
                 if own_share < share {
                     (share, poorest) = (own_share, id);
                 }
             });
         }
-        let stock = if share >= least {
-            slot.capacity().clamp(least, share)
-        } else if self.note_shortage(poorest, slot)
-            && (1..=tightest.room.min(u64::MAX / 4)).contains(&units)
-        {
-            units
-        } else {
-            return;
-        };
-        if slot.is_frozen() {
-            self.note_open(id, slot);
+        if share < wanted && self.note_shortage(poorest, slot) {
+            share = tightest.room.min(MOST_STOCK);
         }
-        self.recount(id, |count| count + stock);
-        slot.fill(stock, 2 * stock);
+        if share >= least {
+            if slot.is_frozen() {
+                self.note_open(id, slot);
+            }
+            let stock = wanted.min(share);
+            self.recount(id, |count| count + stock);
+            slot.fill(stock, 2 * stock);
+        }
     }
 
-    /// Returns whether the slot has the level to itself, and so may as well hold its last units.
+    /// Takes back the stock of idle slots if shortages go on. Returns whether this slot has had the
+    /// level to itself, and so may as well hold all its room.
     fn note_shortage(&mut self, id: usize, slot: &Arc<Slot>) -> bool {
         let (level, address) = (&mut self.levels[id], Arc::as_ptr(slot).addr());
-        let running = if level.streak.0 == address { level.streak.1 + 1 } else { 1 };
-        level.streak = (address, if running > PATIENCE { 0 } else { running });
+        let running = if level.streak.0 == address { level.streak.1.saturating_add(1) } else { 1 };
+        level.streak = (address, running);
         level.shortages += usize::from(level.open > 0);
-        if level.shortages > PATIENCE + level.open {
+        if level.shortages > (PATIENCE + level.open) << level.reclaims {
+            level.reclaims = (level.reclaims + 1).min(10);
             self.freeze(id);
         }
         running > PATIENCE

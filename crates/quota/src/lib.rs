@@ -28,8 +28,9 @@
 //!
 //! Before a level refuses, it freezes every slot beneath it and takes their stock back, that of
 //! threads that have ended too. Its count is then the true one, and stays so while the lock is
-//! held. A slot opens again when there is ample room, or when its thread has had the last of it to
-//! itself for a while. So threads that compete close to a limit take the lock every time.
+//! held. A slot opens again when half the room, divided among the open slots, covers its charge, or
+//! when its thread has had the level to itself for a while. With less room than that, threads that
+//! compete take the lock every time. A refusal costs as much as [`Quota::used`] on the full level.
 //!
 //! A release happens before any charge that it makes room for, as with a semaphore.
 

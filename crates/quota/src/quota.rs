@@ -59,8 +59,8 @@ impl Quota {
 
     /// Gives back units of this level's [detached](Charge::detach) charges, from any thread.
     ///
-    /// To give back more than that is the caller's bug. The excess is never taken off another
-    /// level's own charges, but it can be charged here again until it is noticed and dropped.
+    /// To give back more than that is the caller's bug. The excess cancels this level's other
+    /// charges, though never another level's, so it lets this level and those above pass their limits.
     #[inline]
     pub fn release(&self, units: u64) {
         self.node.release(units);

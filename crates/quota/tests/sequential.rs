@@ -133,3 +133,33 @@ proptest! {
         prop_assert_eq!(tree.0[0].quota.as_ref().unwrap().used(), 0);
     }
 }
+
+/// Long runs on one level, which are what it takes for a slot to be given the last of the room.
+#[test]
+fn so_do_those_of_long_runs_close_to_small_and_huge_limits() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let scale = if random.bool() { 1 } else { u64::MAX / 40 };
+        let root = Quota::new("root", random.u64(..=40) * scale);
+        let leaves = [(); 2].map(|()| root.child("leaf", u64::MAX));
+        let mut held = [0; 2];
+        for leaf in [0, 1, 0, 0, 1] {
+            for _ in 0..random.usize(..300) {
+                let units = random.u64(..=5) * scale;
+                if random.bool() {
+                    let fits = units <= root.limit() - held[0] - held[1];
+                    assert_eq!(
+                        leaves[leaf].charge(units).map(Charge::detach).is_ok(),
+                        fits,
+                        "seed {seed}"
+                    );
+                    held[leaf] += if fits { units } else { 0 };
+                } else if units <= held[leaf] {
+                    leaves[leaf].release(units);
+                    held[leaf] -= units;
+                }
+            }
+        }
+        assert_eq!(leaves.each_ref().map(Quota::used), held, "seed {seed}");
+    }
+}

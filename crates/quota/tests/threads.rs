@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier;
 use std::thread;
 
@@ -17,8 +18,9 @@ fn on_threads(count: u64, work: impl Fn(u64) + Sync) {
             let (work, all_started) = (&work, &all_started);
             scope.spawn(move || {
                 all_started.wait();
-                work(number);
+                let outcome = catch_unwind(AssertUnwindSafe(|| work(number)));
                 all_started.wait();
+                outcome.unwrap();
             });
         }
     });
@@ -63,14 +65,51 @@ fn nor_does_releasing_on_another_thread() {
     });
 }
 
+/// Once it has settled, under 1 in 1,000 of the operations that `round` makes on `watched` is slow.
+#[track_caller]
+fn assert_settles(watched: &[Quota], operations: u64, mut round: impl FnMut()) {
+    let slow = || watched.iter().map(Quota::slow_operations).sum::<u64>();
+    let rounds = 400_000 / operations;
+    (0..rounds).for_each(|_| round());
+    let before = slow();
+    (0..rounds).for_each(|_| round());
+    assert!((slow() - before) * 1000 < rounds * operations, "{} were slow", slow() - before);
+}
+
+fn children(parent: &Quota, count: usize) -> Vec<Quota> {
+    (0..count).map(|_| parent.child("child", u64::MAX)).collect()
+}
+
+fn burst(quota: &Quota, charges: usize, units: u64) {
+    drop(Vec::from_iter((0..charges).map(|_| quota.charge(units).unwrap())));
+}
+
 #[test]
 fn idle_stock_does_not_keep_a_busy_thread_on_the_slow_path() {
-    let root = Quota::new("root", 10_000);
-    let idle = Vec::from_iter((0..200).map(|_| root.child("idle", u64::MAX)));
-    idle.iter().for_each(|quota| drop(quota.charge(2)));
-    let busy = root.child("busy", u64::MAX);
-    (0..100 * ROUNDS).for_each(|_| drop(busy.charge(100).unwrap()));
-    assert!(busy.slow_operations() < 1000, "{}", busy.slow_operations());
+    for (charges, units) in [(1, 100), (100, 1)] {
+        let root = Quota::new("root", 10_000);
+        let (idle, busy) = (children(&root, 200), children(&root, 1));
+        idle.iter().for_each(|quota| burst(quota, 8, 2));
+        assert_settles(&busy, 2 * charges as u64, || burst(&busy[0], charges, units));
+    }
+}
+
+#[test]
+fn nor_do_charges_that_are_large_for_the_limit() {
+    let tenants = children(&Quota::new("root", 256 << 20), 64);
+    assert_settles(&tenants, 128, || tenants.iter().for_each(|quota| burst(quota, 1, 1 << 20)));
+    let alone = [Quota::new("root", 100)];
+    assert_settles(&alone, 6, || burst(&alone[0], 3, 10));
+}
+
+#[test]
+fn tenants_that_can_have_no_stock_leave_that_of_others_alone() {
+    let root = Quota::new("root", 1 << 30);
+    let (small, large) = (children(&root, 64), children(&root, 2));
+    assert_settles(&small, 128, || {
+        small.iter().for_each(|quota| burst(quota, 1, 1));
+        large.iter().for_each(|quota| burst(quota, 1, 70 << 20));
+    });
 }
 
 #[test]
