@@ -73,25 +73,21 @@ fn plot(table: &[Throughput]) -> Vec<String> {
 fn remedies(checkup: &Checkup) -> Vec<String> {
     let mut lines =
         vec![format!("\n{EMPHASIS}What this kernel and these privileges allow{EMPHASIS:#}")];
-    for (position, remedy) in checkup.remedies.iter().enumerate() {
-        lines.push(format!(
-            "    {:3}  unladen {}",
-            if remedy.allowed { "yes" } else { "no" },
-            remedy.command
-        ));
-        // Neighbours with the same notes have them once, after the last.
-        if checkup.remedies.get(position + 1).is_none_or(|next| next.notes != remedy.notes) {
-            lines.extend(remedy.notes.iter().map(|note| format!("         {}", inert(note))));
-        }
+    for alike in checkup.remedies.chunk_by(|a, b| (a.allowed, &a.notes) == (b.allowed, &b.notes)) {
+        let answer = alike[0].allowed.map_or("?", |allowed| if allowed { "yes" } else { "no" });
+        let commands: Vec<_> = alike.iter().map(|remedy| remedy.command).collect();
+        lines.push(format!("    {answer:3}  {}", commands.join(", ").replace(", run --", ", --")));
+        lines.extend(alike[0].notes.iter().map(|note| format!("         {}", inert(note))));
     }
     lines
 }
 
 fn findings(checkup: &Checkup) -> Vec<String> {
-    let title = if checkup.findings.is_empty() {
-        "No findings: no action needed"
-    } else {
-        "Findings, costliest first"
+    let is_complete = checkup.checks.iter().all(|check| check.verdict != Verdict::Unknown);
+    let title = match (checkup.findings.is_empty(), is_complete) {
+        (true, true) => "No findings: no action needed",
+        (true, false) => "No findings, but not every check could be made",
+        (false, _) => "Findings, costliest first",
     };
     let mut lines = vec![format!("\n{EMPHASIS}{title}{EMPHASIS:#}")];
     for (rank, finding) in (1..).zip(&checkup.findings) {

@@ -54,7 +54,7 @@ pub struct PlanOptions {
     #[arg(long)]
     keep_on_failure: bool,
 
-    /// Share no kernel counter with other jobs; root in the job loses its host-wide powers
+    /// Count the job's signals and processes apart from other jobs'; root in the job loses its host-wide powers
     #[arg(long)]
     own_accounting: bool,
 

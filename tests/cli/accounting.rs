@@ -42,8 +42,10 @@ cases! {
             "mkdir m; mknod plain c 1 3; own='unladen run --own-accounting'
             status $own -- mknod null c 1 3; status $own -- mount -t proc proc m
             $own --dry-run | grep -c 'cannot make device nodes'
-            bounds='grep CapBnd /proc/self/status'; drop='setpriv --bounding-set -dac_read_search'
-            diff <($drop $bounds) <($drop $own -- $bounds)",
+            some=+sys_admin,+setuid,+setgid,+setfcap; held='setpriv -dd'
+            for drop in '--bounding-set -dac_read_search' \"--securebits +noroot --inh-caps $some --ambient-caps $some\"; do
+                setpriv $drop $held >plain.held; setpriv $drop $own -- $held | diff plain.held -
+            done",
             "1 32 1",
         );
     }

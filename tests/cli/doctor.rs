@@ -82,6 +82,24 @@ cases! {
         assert!(verdict == "unknown" && facts.contains("took over"), "{facts}");
     }
 
+    #[needs(Tool("oslo-rootwrap"))]
+    fn a_slow_or_broken_rootwrap_hides_no_other(sh: &Shell) {
+        sh.prints(
+            r#"cd ../bin; echo '#!/gone/python3' >a-rootwrap; printf '#!/bin/sh\nexec sleep 600 # python\n' >b-rootwrap
+            chmod +x *-rootwrap; cd ../work; unladen doctor --json report >&2"#,
+            "",
+        )
+        .says("a-rootwrap: No such file")
+        .says("b-rootwrap takes over");
+        assert_eq!(entries(sh, "findings", "program", "oslo-rootwrap").len(), 1);
+    }
+
+    fn what_could_not_be_measured_gets_no_all_clear(sh: &Shell) {
+        sh.prints("ulimit -i 0; unladen run -q --flush drop -- unladen doctor >&2", "")
+            .says("flushes: unknown")
+            .says("signal-throughput: unknown");
+    }
+
     #[needs(Docker, Tool("busybox"))]
     fn it_works_in_a_default_container(sh: &Shell) {
         sh.prints(&format!("{IMAGE} docker run --rm --network none --entrypoint /bin/unladen $image doctor --json - >report"), "")

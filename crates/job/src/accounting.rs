@@ -11,8 +11,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::process::{Resource, Rlimit, Uid, WaitOptions, getegid, getrlimit, setrlimit, waitpid};
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, LinkNameSpaceType, capabilities, capability_is_in_bounding_set,
-    move_into_link_name_space, remove_capability_from_bounding_set, set_capabilities,
+    CapabilitySet, CapabilitySets, LinkNameSpaceType, capabilities, capabilities_secure_bits,
+    capability_is_in_ambient_set, capability_is_in_bounding_set,
+    configure_capability_in_ambient_set, move_into_link_name_space,
+    remove_capability_from_bounding_set, set_capabilities, set_capabilities_secure_bits,
 };
 use unladen_sys::process::{self, Namespace};
 use unladen_sys::signal;
@@ -57,14 +59,29 @@ fn join(founder: &Channel<(), Result<()>>) -> Result<()> {
     let (directory, namespace) = (next_file()?, next_file()?);
     for map in ["uid_map", "gid_map"] {
         copy_ids(&directory, map)
-            .advise(ATTEMPT, "it needs CAP_SETUID, CAP_SETGID and CAP_SETFCAP")?;
+            .advise(ATTEMPT, "it needs a few free descriptors, and CAP_SETFCAP")?;
     }
-    // A new namespace starts with every capability, and the job must not gain any by that.
-    let every = CapabilitySet::all().iter();
-    let barred: Vec<_> =
-        every.filter(|&one| capability_is_in_bounding_set(one) == Ok(false)).collect();
-    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User)).context(ATTEMPT)?;
-    barred.into_iter().try_for_each(remove_capability_from_bounding_set).context(ATTEMPT)
+    move_into(&namespace).context(ATTEMPT)
+}
+
+/// Entering a namespace brings every capability there and clears every restriction, so this puts
+/// ours back.
+fn move_into(namespace: &OwnedFd) -> io::Result<()> {
+    let every = || CapabilitySet::all().iter();
+    let barred =
+        Vec::from_iter(every().filter(|&one| capability_is_in_bounding_set(one) == Ok(false)));
+    let ambient =
+        Vec::from_iter(every().filter(|&one| capability_is_in_ambient_set(one) == Ok(true)));
+    let (held, secure_bits) = (capabilities(None)?, capabilities_secure_bits()?);
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
+    set_capabilities(
+        None,
+        CapabilitySets { inheritable: held.inheritable, ..capabilities(None)? },
+    )?;
+    ambient.into_iter().try_for_each(|one| configure_capability_in_ambient_set(one, true))?;
+    barred.into_iter().try_for_each(remove_capability_from_bounding_set)?;
+    set_capabilities_secure_bits(secure_bits)?;
+    Ok(set_capabilities(None, held)?)
 }
 
 /// Gives the namespace of the `process` all the ids that ours has.
@@ -109,7 +126,7 @@ fn claim_any(owners: OwnerUids) -> Result<()> {
             format_args!("{ATTEMPT}, as user {uid} cannot be had"),
             "give --owner-uids a range that this user namespace maps",
         )?;
-        if is_users_only_process().context(ATTEMPT)? {
+        if is_users_only_process().advise(ATTEMPT, "check that ulimit -u allows two processes")? {
             return Ok(());
         }
         // Two launches that keep step would otherwise see each other every time.

@@ -113,9 +113,7 @@ impl Scale {
                     .into(),
             );
         }
-        if flush::ordinary_ones_are_dropped()
-            || flush::ask_supervisor(&mut vec![0; 1 << 20]).is_some()
-        {
+        if has_outer_run() {
             notices
                 .push("an outer run's plan applies to this job, and hides what it removes".into());
         }
@@ -139,6 +137,10 @@ impl Scale {
             Launched { scale: self, status: report.status(), report, signals, directory };
         Ok(Weighing::new(tracer.finish()?, unwritten, launched))
     }
+}
+
+pub(crate) fn has_outer_run() -> bool {
+    flush::ordinary_ones_are_dropped() || flush::ask_supervisor(&mut vec![0; 1 << 20]).is_some()
 }
 
 fn prepare(script: &OsString, signals: signal::Inherited) -> Result<(), Error> {

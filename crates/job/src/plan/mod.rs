@@ -44,7 +44,7 @@ pub struct Plan {
     pub keep: Vec<PathBuf>,
     /// Hold the scratch for inspection if the job fails.
     pub keep_on_failure: bool,
-    /// Give the job a user namespace whose kernel counters no other job shares.
+    /// Give the job a user namespace whose counters, such as that of signals, no other job shares.
     pub own_accounting: bool,
     /// Where `own_accounting` finds that namespace's owner, if not in the default range.
     pub owner_uids: Option<OwnerUids>,

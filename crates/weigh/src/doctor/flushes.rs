@@ -9,26 +9,38 @@ use unladen_job::Error;
 use unladen_job::internal::Context;
 
 use super::Outcome;
-use super::probe::{repeat, time, within};
+use super::probe::{repeat, time, try_within};
 use crate::compare::statistics::median;
 use crate::finding::{Directory, Finding, Kind};
 use crate::units::seconds;
 
 /// Not far above what it costs to skip one.
 const NEGLIGIBLE_SECONDS: f64 = 50e-6;
+/// How long new flushes are started for, and how long all of them are waited for.
+const LONGEST_SECONDS: f64 = 0.5;
+const PATIENCE: f64 = LONGEST_SECONDS + 1.0;
 
 pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     let attempt = format!("cannot time flushes in {}", directory.display());
-    let times =
-        within(1.5, &attempt, || measure(directory).advise(&attempt, "choose another with --dir"))?;
-    let (usual, slowest) = (median(&times), times.iter().copied().fold(0.0, f64::max));
+    if crate::scale::has_outer_run() {
+        return Err("an outer run may be skipping them").advise(attempt, "start doctor outside it");
+    }
+    let times = try_within(PATIENCE, &attempt, || {
+        measure(directory).advise(&attempt, "choose another with --dir")
+    })?;
     let path = directory.display().to_string();
-    let fact = format!(
-        "flushing 4 KiB in {path} takes {}: the median of {}, with the slowest {}",
-        seconds(usual),
-        times.len(),
-        seconds(slowest)
-    );
+    let (usual, fact) = match times {
+        Some(times) => {
+            let (usual, slowest) = (median(&times), times.iter().copied().fold(0.0, f64::max));
+            let spread =
+                format!("the median of {}, with the slowest {}", times.len(), seconds(slowest));
+            (usual, format!("flushing 4 KiB in {path} takes {}: {spread}", seconds(usual)))
+        }
+        None => (
+            PATIENCE - LONGEST_SECONDS,
+            format!("flushing 4 KiB in {path} has taken over a second"),
+        ),
+    };
     let advice = "only jobs that flush often gain, and unladen weigh shows which do";
     let finding = Finding {
         count: Some(1),
@@ -43,7 +55,9 @@ pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
 
 fn measure(directory: &Path) -> io::Result<Vec<f64>> {
     let mut file = nameless_file(directory)?;
-    repeat(51, 0.5, || file.write_all(&[1; 4096]).and_then(|()| time(|| file.sync_all())))
+    repeat(51, LONGEST_SECONDS, || {
+        file.write_all(&[1; 4096]).and_then(|()| time(|| file.sync_all()))
+    })
 }
 
 fn nameless_file(directory: &Path) -> io::Result<File> {

@@ -65,8 +65,8 @@ pub enum Verdict {
 pub struct Remedy {
     /// The words that follow `unladen`.
     pub command: &'static str,
-    /// Whether a rehearsal of it passed.
-    pub allowed: bool,
+    /// Whether a rehearsal of it passed. `None` if there could be none.
+    pub allowed: Option<bool>,
     /// Why not, or what it would give up.
     pub notes: Vec<String>,
 }
@@ -85,8 +85,12 @@ impl Checkup {
     /// Flushes are timed in `directory`, on a file with no name.
     pub fn take(directory: &Path) -> Result<Self, Error> {
         let attempt = format!("cannot look in {}", directory.display());
-        let directory = directory.join(".").canonicalize().advise(attempt, "name a directory")?;
         unladen_sys::signal::make_children_waitable();
+        let look =
+            || Ok(directory.join(".").metadata().map(drop).advise(&attempt, "name a directory"));
+        // If this hangs or cannot be tried, so will the flushes, and their check says so.
+        probe::try_within(0.2, &attempt, look).ok().flatten().transpose()?;
+        let directory = std::path::absolute(directory).unwrap_or(directory.into());
         let mut checkup = Self {
             schema: 1,
             findings: Vec::new(),

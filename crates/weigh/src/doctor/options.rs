@@ -20,7 +20,7 @@ const OPTIONS: [(&str, Choice); 7] = [
 ];
 
 /// Whether each is allowed, and the notes on it.
-type Answer = (bool, Vec<String>);
+type Answer = (Option<bool>, Vec<String>);
 
 pub(super) fn rehearse() -> Vec<Remedy> {
     let commands = ["weigh"].into_iter().chain(OPTIONS.map(|(command, _)| command));
@@ -30,7 +30,8 @@ pub(super) fn rehearse() -> Vec<Remedy> {
             .chain(OPTIONS.map(|(_, option)| try_plan(option)))
             .collect::<Vec<_>>())
     });
-    let answers = answers.unwrap_or_else(|error| vec![refusal([error]); 1 + OPTIONS.len()]);
+    let answers =
+        answers.unwrap_or_else(|error| vec![(None, vec![error.to_string()]); 1 + OPTIONS.len()]);
     commands
         .zip(answers)
         .map(|(command, (allowed, notes))| Remedy { command, allowed, notes })
@@ -39,7 +40,7 @@ pub(super) fn rehearse() -> Vec<Remedy> {
 
 fn try_tracing() -> Answer {
     match Tracer::start(false).and_then(Tracer::finish) {
-        Ok(_) => (true, Scale::new(Vec::new()).notices()),
+        Ok(_) => (Some(true), Scale::new(Vec::new()).notices()),
         Err(error) => refusal([error]),
     }
 }
@@ -48,9 +49,13 @@ fn try_plan(option: Choice) -> Answer {
     let mut plan = Plan::default();
     option(&mut plan);
     let preview = preview(&plan);
-    if preview.obstacles.is_empty() { (true, preview.notices) } else { refusal(preview.obstacles) }
+    if preview.obstacles.is_empty() {
+        (Some(true), preview.notices)
+    } else {
+        refusal(preview.obstacles)
+    }
 }
 
 fn refusal(errors: impl IntoIterator<Item = Error>) -> Answer {
-    (false, errors.into_iter().map(|error| error.to_string()).collect())
+    (Some(false), errors.into_iter().map(|error| error.to_string()).collect())
 }

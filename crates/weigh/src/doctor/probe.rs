@@ -9,14 +9,25 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use unladen_job::Error;
 use unladen_job::internal::{Context, fork_with_channel};
-use unladen_sys::{descriptors, signal};
+use unladen_sys::{descriptors, process, signal};
 
-/// Runs `measure` in a child, and kills it and all that it started if it takes too long.
+/// As [`try_within`], where taking too long is an error.
 pub(super) fn within<T: Serialize + DeserializeOwned>(
     seconds: f64,
     attempt: &str,
     measure: impl FnOnce() -> Result<T, Error>,
 ) -> Result<T, Error> {
+    try_within(seconds, attempt, measure)?
+        .ok_or(format!("it took over {seconds} s"))
+        .context(attempt)
+}
+
+/// Runs `measure` in a child. `None` if that took too long, and was killed with all that it started.
+pub(super) fn try_within<T: Serialize + DeserializeOwned>(
+    seconds: f64,
+    attempt: &str,
+    measure: impl FnOnce() -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
     let (pid, child) = fork_with_channel::<(), _>(|doctor| {
         let _ = setsid();
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
@@ -27,11 +38,12 @@ pub(super) fn within<T: Serialize + DeserializeOwned>(
     if !child.is_ready(Duration::from_secs_f64(seconds)) {
         let _ =
             signal::send_to_group(pid, libc::SIGKILL).or_else(|_| signal::send(pid, libc::SIGKILL));
-        return Err(format!("it took over {seconds} s")).context(attempt);
+        return Ok(None);
     }
-    let outcome = child.receive().ok_or("the probe was killed").context(attempt);
-    let _ = waitpid(Some(pid), WaitOptions::empty());
-    outcome?
+    let outcome: Option<Result<T, Error>> = child.receive();
+    let ending = waitpid(Some(pid), WaitOptions::empty()).ok().flatten();
+    let signal = ending.and_then(|(_, status)| status.terminating_signal()).unwrap_or_default();
+    outcome.ok_or(format!("the probe was killed by signal {signal}")).context(attempt)?.map(Some)
 }
 
 /// The times that `step` reports: `most` of them, or as many as start within `seconds`.
@@ -53,5 +65,6 @@ pub(super) fn time<T, E>(action: impl FnOnce() -> Result<T, E>) -> Result<f64, E
 pub(super) fn silent(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    process::end_with_parent(&mut command).env("PYTHONDONTWRITEBYTECODE", "1");
     command
 }

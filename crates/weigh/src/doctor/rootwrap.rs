@@ -9,7 +9,7 @@ use unladen_job::Error;
 use unladen_job::internal::Context;
 
 use super::Outcome;
-use super::probe::{repeat, silent, time, within};
+use super::probe::{repeat, silent, time, try_within, within};
 use crate::compare::statistics::median;
 use crate::finding::{Finding, Kind};
 use crate::remedies::ROOTWRAP_ADVICE;
@@ -17,23 +17,34 @@ use crate::shell;
 use crate::units::seconds;
 
 const MOST_PROGRAMS: usize = 6;
+const SECONDS_FOR_ALL: f64 = 1.3;
 
 pub(super) fn check() -> Result<Outcome, Error> {
-    const ATTEMPT: &str = "cannot time rootwrap";
-    let measured: Vec<(String, f64)> = within(2.0, ATTEMPT, || {
-        let measure = |(name, path): (String, PathBuf)| {
-            // With no command it loads its modules, refuses, and runs nothing.
-            let times = repeat(3, 0.15, || time(|| silent(&path).status())).context(ATTEMPT)?;
-            Ok((name, median(&times)))
-        };
-        installed().into_iter().take(MOST_PROGRAMS).map(measure).collect()
-    })?;
-    let findings: Vec<_> = measured.into_iter().map(finding).collect();
-    let fact =
-        |one: &Finding| format!("{} {}", one.program.as_deref().unwrap_or_default(), one.evidence);
-    let mut facts: Vec<_> = findings.iter().map(fact).collect();
-    facts.extend(facts.is_empty().then(|| "no Python rootwrap is installed".into()));
-    Ok(Outcome { facts, findings, ..Outcome::default() })
+    let programs = within(0.4, "cannot look for rootwrap", || Ok(installed()))?;
+    let patience = SECONDS_FOR_ALL / programs.len().clamp(1, MOST_PROGRAMS) as f64;
+    let mut outcome = Outcome::default();
+    for (name, path) in programs.into_iter().take(MOST_PROGRAMS) {
+        let attempt = format!("cannot time {}", path.display());
+        // With no command it loads its modules, refuses, and runs nothing.
+        let start = || time(|| silent(&path).status()).advise(&attempt, "check its #! line");
+        let (how_long, time) =
+            match try_within(patience, &attempt, || repeat(3, patience / 4.0, start)) {
+                Ok(Some(times)) => (seconds(median(&times)), median(&times)),
+                Ok(None) => (format!("over {}", seconds(patience)), patience),
+                Err(error) => {
+                    outcome.facts.push(error.to_string());
+                    outcome.is_inconclusive = true;
+                    continue;
+                }
+            };
+        let evidence = format!("takes {how_long} to start Python, for each command");
+        outcome.facts.push(format!("{name} {evidence}"));
+        outcome.findings.push(finding(name, time, evidence));
+    }
+    if outcome.facts.is_empty() {
+        outcome.facts.push("no Python rootwrap is installed".into());
+    }
+    Ok(outcome)
 }
 
 /// By name. Of two with one name, that which a shell would run.
@@ -57,17 +68,17 @@ fn is_python_script(path: &Path) -> bool {
     let mut start = Vec::new();
     path.is_file()
         && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-        && File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok()
-        && String::from_utf8_lossy(&start)
-            .lines()
-            .next()
-            .is_some_and(|line| line.starts_with("#!") && line.contains("python"))
+        && File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start)).is_ok()
+        && start.starts_with(b"#!")
+        // pip puts a long path on the second line.
+        && String::from_utf8_lossy(&start).lines().take(2).any(|line| line.contains("python"))
 }
 
-fn finding((name, time): (String, f64)) -> Finding {
+fn finding(name: String, time: f64, evidence: String) -> Finding {
     let (daemon, service) = (format!("{name}-daemon"), name.trim_end_matches("-rootwrap"));
-    let remedy = shell::line(["sudo", &daemon, &format!("/etc/{service}/rootwrap.conf")]);
-    let evidence = format!("takes {} to start Python, for each command", seconds(time));
+    let usual = format!("/etc/{service}/rootwrap.conf");
+    let settings = if Path::new(&usual).exists() { &usual } else { "ROOTWRAP.CONF" };
+    let remedy = shell::line(["sudo", &daemon, settings]);
     Finding {
         program: Some(name),
         count: Some(1),

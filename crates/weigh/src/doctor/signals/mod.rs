@@ -87,14 +87,16 @@ fn judge_throughput(Rates { containers, shared, separate }: &Rates) -> Outcome {
         is_inconclusive: true,
         ..Outcome::default()
     };
-    if *containers == 1 {
+    if shared.contains(&0.0) || separate.contains(&0.0) {
+        return inconclusive("a container could queue no signal; check ulimit -i");
+    } else if *containers == 1 {
         return Outcome {
             facts: vec!["on one CPU, no two containers count at once".into()],
             ..Outcome::default()
         };
     } else if separate.is_empty() {
         return inconclusive(
-            "separate owners, to compare with, need run --own-accounting to be allowed",
+            "there are no separate owners to compare with; see --own-accounting below",
         );
     }
     let loss = 1.0 - median(shared) / median(separate);
