@@ -118,7 +118,10 @@ fn judge_throughput(Rates { containers, shared, separate }: &Rates) -> Outcome {
 
 pub(super) fn check_starvation() -> Result<Outcome, Error> {
     let (shared, separate) = within(0.5, "cannot queue signals", || {
-        Ok((queued_beside_a_hoarder(Owner::Shared)?, queued_beside_a_hoarder(Owner::Separate).ok()))
+        // Twice, since another process of this user may happen to let go of its signals meanwhile.
+        let shared =
+            queued_beside_a_hoarder(Owner::Shared)?.min(queued_beside_a_hoarder(Owner::Shared)?);
+        Ok((shared, queued_beside_a_hoarder(Owner::Separate).ok()))
     })?;
     let fact = |how: &str, queued: u64| {
         format!(
