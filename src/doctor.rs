@@ -76,7 +76,7 @@ fn remedies(checkup: &Checkup) -> Vec<String> {
     for alike in checkup.remedies.chunk_by(|a, b| (a.allowed, &a.notes) == (b.allowed, &b.notes)) {
         let answer = alike[0].allowed.map_or("?", |allowed| if allowed { "yes" } else { "no" });
         let commands: Vec<_> = alike.iter().map(|remedy| remedy.command).collect();
-        lines.push(format!("    {answer:3}  {}", commands.join(", ").replace(", run --", ", --")));
+        lines.push(format!("    {answer:3}  {}", commands.join(&format!(",\n{:9}", ""))));
         lines.extend(alike[0].notes.iter().map(|note| format!("         {}", inert(note))));
     }
     lines
