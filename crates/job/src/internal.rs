@@ -12,10 +12,11 @@ pub use crate::access::Access;
 pub use crate::accounting::enter as enter_own_accounting;
 pub use crate::error::Context;
 pub use crate::launch::channel::{Channel, fork_with_channel};
-use crate::mounts::{Medium, identify};
+use crate::mounts::identify;
 pub use crate::procfs::Procfs;
-pub use crate::program::{base_name, executable_name, script_position};
+pub use crate::program::{base_name, script_position};
 use crate::setup::AUTO;
+use crate::supervisor::is_skipped;
 use crate::supervisor::volumes::Volumes;
 pub use crate::supervisor::{KNOWN_SWEEPERS, SMALLEST_TOLD};
 use crate::{Error, Launch, Report};
@@ -53,18 +54,16 @@ impl DeferForecast {
         let (procfs, link) = (access.procfs(), format!("{thread}/fd/{number}"));
         let file = access.to(thread, || identify(procfs, link.as_ref()))?;
         let kind = FileType::from_raw_mode(file.stx_mode.into());
-        let medium = self.0.reachable(procfs, thread, &file)?.map(|(_, medium)| medium);
+        let volume = self.0.reachable(procfs, thread, &file)?;
         Ok(FlushedFile {
             is_directory: kind.is_dir(),
             identity: (rustix::fs::makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino),
             bytes: if kind.is_file() { file.stx_size } else { 0 },
-            is_deferrable: (kind.is_file() || kind.is_dir())
-                && matches!(medium, Some(Medium::Disk | Medium::Layered | Medium::Disposable)),
+            is_deferrable: is_skipped(kind, volume),
         })
     }
 
     pub fn defers_sync(&mut self, access: &Access, thread: Pid) -> io::Result<bool> {
-        let namespace = access.to(thread, || access.procfs().link(&format!("{thread}/ns/mnt")))?;
-        self.0.are_all_deferrable(access.procfs(), &namespace)
+        self.0.are_all_deferrable(access, thread)
     }
 }

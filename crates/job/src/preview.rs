@@ -89,8 +89,8 @@ fn steps(setup: &Setup) -> Vec<String> {
     if let Some(owners) = setup.owners {
         steps.push(format!(
             "enter a user namespace with an owner of its own from {owners}, where root loses its \
-             host-wide powers: it cannot make device nodes, mount disks or /proc, change the host's mounts, or set \
-             up the network"
+             host-wide powers: it cannot make device nodes, mount disks or /proc, change the \
+             host's mounts, or set up the network"
         ));
     }
     if let Some(user) = &setup.user {

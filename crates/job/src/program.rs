@@ -22,7 +22,7 @@ const INTERPRETERS: [&str; 14] = [
 ];
 
 /// `executable` is the target of `/proc/PID/exe`.
-pub fn executable_name(executable: &Path) -> &[u8] {
+pub(crate) fn executable_name(executable: &Path) -> &[u8] {
     let executable = executable.as_os_str().as_bytes();
     // rpm may be upgrading itself.
     base_name(executable.strip_suffix(b" (deleted)").unwrap_or(executable))

@@ -66,10 +66,8 @@ impl Flushes {
                 return Ok(Verdict::Keep);
             }
             Call::Sync => {
-                let (procfs, thread) = (inspector.procfs(), trapped.thread);
-                let namespace =
-                    inspector.with_access(thread, || procfs.link(&format!("{thread}/ns/mnt")))?;
-                let deferrable = self.volumes.are_all_deferrable(procfs, &namespace)?;
+                let deferrable =
+                    self.volumes.are_all_deferrable(inspector.access(), trapped.thread)?;
                 return Ok(if deferrable { Verdict::DeferEverywhere } else { Verdict::Keep });
             }
             call if !has_valid_range(call, trapped.width, trapped.arguments) => {
@@ -108,6 +106,11 @@ impl Flushes {
                 durable.any(|(on, under)| *on == device && place.starts_with(under))
             }))
     }
+}
+
+/// Whether a valid flush of such a file is skipped, unless `--keep-flush` names it.
+pub(crate) fn is_skipped(file: FileType, volume: Option<(Device, Medium)>) -> bool {
+    matches!(verdict_for(file, volume), Verdict::Defer(_) | Verdict::Forget)
 }
 
 fn verdict_for(file: FileType, volume: Option<(Device, Medium)>) -> Verdict {

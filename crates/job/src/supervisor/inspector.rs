@@ -28,6 +28,10 @@ impl Inspector {
         &self.listener
     }
 
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
     pub fn procfs(&self) -> &Procfs {
         self.access.procfs()
     }

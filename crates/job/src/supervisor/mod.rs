@@ -18,6 +18,7 @@ use unladen_sys::flush::QUESTION;
 use unladen_sys::seccomp::{Answer, Call, Listener, Trapped};
 
 pub(crate) use filter::filter;
+pub(crate) use flushes::is_skipped;
 pub use sweeps::{KNOWN_SWEEPERS, SMALLEST_TOLD};
 
 use self::flushes::Flushes;

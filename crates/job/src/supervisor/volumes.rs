@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, Statx};
 use rustix::process::Pid;
 
+use crate::access::Access;
 use crate::mounts::{Device, Medium, Mount, Mounts};
 use crate::procfs::Procfs;
 
@@ -59,8 +60,10 @@ impl Volumes {
         }
     }
 
-    /// Whether a flush could be skipped on every filesystem in the mount `namespace` of a caller.
-    pub fn are_all_deferrable(&mut self, procfs: &Procfs, namespace: &Path) -> io::Result<bool> {
+    /// Whether a flush could be skipped on every filesystem in the mount namespace of `thread`.
+    pub fn are_all_deferrable(&mut self, access: &Access, thread: Pid) -> io::Result<bool> {
+        let procfs = access.procfs();
+        let namespace = access.to(thread, || procfs.link(&format!("{thread}/ns/mnt")))?;
         self.refresh(procfs)?;
         let needs_flushes = |mount: &Mount| !mount.read_only && self.medium(mount) == Medium::Other;
         Ok(namespace == self.namespace && !self.ours.iter().any(needs_flushes))
