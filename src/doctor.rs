@@ -98,8 +98,7 @@ fn findings(checkup: &Checkup) -> Vec<String> {
             finding.kind.name(),
             inert(&finding.evidence)
         ));
-        lines.extend(finding.remedy.iter().map(|remedy| format!("    fix:  {}", inert(remedy))));
-        lines.push(format!("    note: {}", inert(&finding.advice)));
+        lines.extend(messages::remedy(finding));
     }
     lines
 }

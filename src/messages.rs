@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
+use unladen_weigh::Finding;
 
 pub const EMPHASIS: Style = Style::new().bold();
 
@@ -19,6 +20,12 @@ pub fn error(text: impl Display) {
 /// Writes to standard error, dropping styles where they are unwanted.
 pub fn line(text: impl Display) {
     let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// The lines that tell what to do about a finding.
+pub fn remedy(finding: &Finding) -> impl Iterator<Item = String> {
+    let fix = finding.remedy.iter().map(|remedy| format!("    fix:  {}", inert(remedy)));
+    fix.chain([format!("    note: {}", inert(&finding.advice))])
 }
 
 /// Escapes control characters, so that a file's name cannot forge a line or drive the terminal.

@@ -3,7 +3,7 @@
 use unladen_weigh::Weighing;
 
 use super::wording::{self, COLUMNS};
-use crate::messages::{EMPHASIS, inert};
+use crate::messages::{self, EMPHASIS, inert};
 
 pub fn ranking(weighing: &Weighing) -> String {
     let mut lines = vec![String::new(), wording::overview(weighing), String::new()];
@@ -21,8 +21,7 @@ pub fn ranking(weighing: &Weighing) -> String {
     for (rank, (finding, row)) in (1..).zip(findings.iter().zip(&rows)) {
         lines.push(format!("{EMPHASIS}{rank:>2}  {}{EMPHASIS:#}", aligned(row)));
         lines.extend(wording::evidence(finding).iter().map(|fact| format!("    {}", inert(fact))));
-        lines.extend(finding.remedy.iter().map(|remedy| format!("    fix:  {}", inert(remedy))));
-        lines.extend([format!("    note: {}", finding.advice), String::new()]);
+        lines.extend(messages::remedy(finding).chain([String::new()]));
     }
     lines.extend(rest.map(|rest| rest + "\n"));
     lines.join("\n")

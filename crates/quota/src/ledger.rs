@@ -38,7 +38,7 @@ struct Level {
     shortages: usize,
     /// How often that has led to a freeze, up to a point. Each time it takes twice as many.
     reclaims: u32,
-    /// The address of the last such slot, and how many times running it has been that one.
+    /// The address of the last slot to go short, and how many times running it has been that one.
     streak: (usize, usize),
     /// Its children, and its node while that lives.
     dependants: usize,

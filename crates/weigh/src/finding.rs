@@ -51,6 +51,16 @@ impl Finding {
             at_limits: Vec::new(),
         }
     }
+
+    /// With the figures of one occurrence, all of which the remedy saves.
+    pub(crate) fn once(self, seconds: f64) -> Self {
+        Self {
+            count: Some(1),
+            seconds: Some(seconds),
+            likely_saving_seconds: Some(seconds),
+            ..self
+        }
+    }
 }
 
 /// What a job can pay for besides its work.

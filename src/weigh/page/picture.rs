@@ -131,7 +131,7 @@ fn identity(row: &Row) -> (i32, u64) {
     (row.process, row.start.to_bits())
 }
 
-/// The forks that neither sweep nor flush before they execute a program, and so need no lane of their own.
+/// The forks that neither sweep nor flush before they execute a program, and so get no lane.
 fn preludes(timeline: &Timeline) -> HashSet<(i32, u64)> {
     let starts: HashSet<_> = timeline.rows.iter().map(identity).collect();
     let mut has_started = vec![false; timeline.commands.len()];

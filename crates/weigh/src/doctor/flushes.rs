@@ -43,11 +43,9 @@ pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     };
     let advice = "only jobs that flush often gain, and unladen weigh shows which do";
     let finding = Finding {
-        count: Some(1),
-        seconds: Some(usual),
-        likely_saving_seconds: Some(usual),
         directories: vec![Directory { path, count: 1, seconds: usual }],
         ..Finding::new(Kind::Flush, fact.clone(), "unladen run --flush defer -- COMMAND", advice)
+            .once(usual)
     };
     let findings = Vec::from_iter((usual >= NEGLIGIBLE_SECONDS).then_some(finding));
     Ok(Outcome { facts: vec![fact], findings, ..Outcome::default() })

@@ -1,6 +1,6 @@
 //! Checking a host or container for the costs that its jobs would pay.
 //!
-//! Each probe measures in a process of its own, and then judges its figures without I/O.
+//! A probe that could hang measures in a process of its own, which has a deadline.
 
 mod flushes;
 mod limits;
@@ -79,6 +79,16 @@ struct Outcome {
     is_inconclusive: bool,
 }
 
+impl Outcome {
+    fn fine(fact: impl Into<String>) -> Self {
+        Self { facts: vec![fact.into()], ..Self::default() }
+    }
+
+    fn inconclusive(why: impl ToString) -> Self {
+        Self { is_inconclusive: true, ..Self::fine(why.to_string()) }
+    }
+}
+
 impl Checkup {
     /// Takes under 10 seconds, changes nothing, and needs a process with one thread.
     ///
@@ -111,9 +121,8 @@ impl Checkup {
     }
 
     fn add(&mut self, name: &'static str, outcome: Result<Outcome, Error>) {
-        let Outcome { facts, findings, is_inconclusive } = outcome.unwrap_or_else(|error| {
-            Outcome { facts: vec![error.to_string()], is_inconclusive: true, ..Outcome::default() }
-        });
+        let Outcome { facts, findings, is_inconclusive } =
+            outcome.unwrap_or_else(Outcome::inconclusive);
         let verdict = match (findings.is_empty(), is_inconclusive) {
             (false, _) => Verdict::Finding,
             (true, true) => Verdict::Unknown,

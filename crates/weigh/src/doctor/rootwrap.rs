@@ -81,9 +81,6 @@ fn finding(name: String, time: f64, evidence: String) -> Finding {
     let remedy = shell::line(["sudo", &daemon, settings]);
     Finding {
         program: Some(name),
-        count: Some(1),
-        seconds: Some(time),
-        likely_saving_seconds: Some(time),
-        ..Finding::new(Kind::Wrapper, evidence, remedy, ROOTWRAP_ADVICE)
+        ..Finding::new(Kind::Wrapper, evidence, remedy, ROOTWRAP_ADVICE).once(time)
     }
 }

@@ -31,8 +31,7 @@ pub(super) fn check() -> Result<Outcome, Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         measured => measured.map(Some).context(ATTEMPT),
     })?;
-    let absent = || Outcome { facts: vec!["sudo is not installed".into()], ..Outcome::default() };
-    Ok(measured.map_or_else(absent, judge))
+    Ok(measured.map_or_else(|| Outcome::fine("sudo is not installed"), judge))
 }
 
 fn measure() -> io::Result<Measured> {
@@ -85,15 +84,13 @@ fn judge(Measured { start_seconds, dump_seconds, interfaces, dumps }: Measured) 
     );
     let finding = Finding {
         program: Some("sudo".into()),
-        count: Some(1),
-        seconds: Some(dump_seconds),
-        likely_saving_seconds: Some(dump_seconds),
         ..Finding::new(
             Kind::InterfaceDump,
             format!("{dump} at each start"),
             SUDO_REMEDY.0,
             SUDO_REMEDY.1,
         )
+        .once(dump_seconds)
     };
     let findings = Vec::from_iter((dumps && dump_seconds >= NEGLIGIBLE_SECONDS).then_some(finding));
     Outcome { facts: vec![dump, start], findings, ..Outcome::default() }

@@ -82,20 +82,12 @@ fn measure_throughput() -> Result<Vec<Rates>, Error> {
 }
 
 fn judge_throughput(Rates { containers, shared, separate }: &Rates) -> Outcome {
-    let inconclusive = |fact: &str| Outcome {
-        facts: vec![fact.into()],
-        is_inconclusive: true,
-        ..Outcome::default()
-    };
     if shared.contains(&0.0) || separate.contains(&0.0) {
-        return inconclusive("a container could queue no signal; check ulimit -i");
+        return Outcome::inconclusive("a container could queue no signal; check ulimit -i");
     } else if *containers == 1 {
-        return Outcome {
-            facts: vec!["on one CPU, no two containers count at once".into()],
-            ..Outcome::default()
-        };
+        return Outcome::fine("on one CPU, no two containers count at once");
     } else if separate.is_empty() {
-        return inconclusive(
+        return Outcome::inconclusive(
             "there are no separate owners to compare with; see --own-accounting below",
         );
     }
@@ -106,10 +98,7 @@ fn judge_throughput(Rates { containers, shared, separate }: &Rates) -> Outcome {
         100.0 * loss.abs()
     );
     if loss < SMALLEST_LOSS || !differ(shared, separate) {
-        return Outcome {
-            facts: vec![format!("{fact}, which is noise or too little to matter")],
-            ..Outcome::default()
-        };
+        return Outcome::fine(format!("{fact}, which is noise or too little to matter"));
     }
     let advice = "this is a microbenchmark, so see with unladen compare whether a real job gains";
     let findings = vec![Finding::new(Kind::SharedAccounting, fact.clone(), REMEDY, advice)];
