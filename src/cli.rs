@@ -49,6 +49,10 @@ Examples:
 
 Runs without the plan change real files, also under a --scratch directory.")]
     Compare(crate::compare::Options),
+
+    /// Serve disposable disks to builds over NBD
+    #[command(subcommand)]
+    Disk(crate::disk::Command),
 }
 
 /// Refuses `run --keep a b -- make`, where `b` would be taken for the job.

@@ -2,6 +2,7 @@
 
 mod cli;
 mod compare;
+mod disk;
 mod doctor;
 mod messages;
 mod output;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::main(options),
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),
+        Command::Disk(command) => disk::main(command),
     };
     outcome.unwrap_or_else(|error| {
         messages::error(format_args!("{error:#}"));

@@ -1,4 +1,5 @@
-//! What `unladen-weigh` needs to launch a job as `run` does, and to foresee what a plan would do.
+//! What `unladen-weigh` needs to launch a job as `run` does, and to foresee what a plan would do;
+//! and the way of writing sizes, which `unladen disk` shares.
 //!
 //! This is no interface for other programs, and changes without notice.
 
@@ -13,6 +14,7 @@ pub use crate::accounting::enter as enter_own_accounting;
 pub use crate::error::Context;
 pub use crate::launch::channel::{Channel, fork_with_channel};
 use crate::mounts::identify;
+pub use crate::plan::size::{parse as parse_size, show as show_size};
 pub use crate::procfs::Procfs;
 pub use crate::program::{base_name, script_position};
 use crate::setup::AUTO;

@@ -1,7 +1,8 @@
 //! Descriptors known only by number. Nothing here loops up to the open-files limit.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Mutex;
 
 use crate::check;
 use crate::process::exit_now;
@@ -16,6 +17,21 @@ pub fn inherited() -> io::Result<Vec<RawFd>> {
 fn is_inherited(number: RawFd) -> bool {
     // SAFETY: F_GETFD takes no pointer and changes nothing.
     number > 2 && unsafe { libc::fcntl(number, libc::F_GETFD) } == 0
+}
+
+/// Takes ownership of an inherited descriptor, which only one caller can.
+pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
+    static ADOPTING: Mutex<()> = Mutex::new(());
+    let _alone = ADOPTING.lock();
+    if !is_inherited(number) {
+        return Err(io::Error::from_raw_os_error(libc::EBADF));
+    }
+    // SAFETY: nothing in this process owns an inherited descriptor, and with close-on-exec set it
+    // will not pass for one again.
+    unsafe {
+        check(libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(number))
+    }
 }
 
 /// Asks for the flags of any descriptor number, which is one step of a typical sweep.

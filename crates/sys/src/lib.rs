@@ -10,6 +10,7 @@ pub mod descriptors;
 pub mod flush;
 pub mod loop_device;
 pub mod network;
+pub mod pages;
 pub mod process;
 pub mod seccomp;
 pub mod signal;

@@ -1,6 +1,7 @@
-//! This network namespace's interfaces.
+//! This network namespace's interfaces, and who is at the other end of a socket.
 
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::check;
 
@@ -17,4 +18,16 @@ pub fn count_interfaces() -> io::Result<u64> {
         libc::freeifaddrs(list);
     }
     Ok(count)
+}
+
+/// The user who connected or listened at the other end of a Unix socket.
+///
+/// rustix's way assumes that the peer has a process id here, which one in another container lacks.
+pub fn peer_user(socket: BorrowedFd<'_>) -> io::Result<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    let (fd, level, into) = (socket.as_raw_fd(), libc::SOL_SOCKET, (&raw mut peer).cast());
+    // SAFETY: the kernel writes at most `size` bytes to the live structure.
+    check(unsafe { libc::getsockopt(fd, level, libc::SO_PEERCRED, into, &mut size) })?;
+    Ok(peer.uid)
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::mem::{size_of, zeroed};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::ptr::{null, null_mut};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -30,7 +32,8 @@ fn change_mask(how: i32, set: &libc::sigset_t) -> libc::sigset_t {
     old
 }
 
-pub(crate) fn is_ignored(signal: i32) -> bool {
+/// Whether this process ignores `signal`, as it does SIGHUP under nohup.
+pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = zeroed();
@@ -57,12 +60,32 @@ impl Inherited {
         set_ignored(libc::SIGCHLD, self.ignored_children);
         change_mask(libc::SIG_SETMASK, &self.mask);
     }
+
+    /// Has the command's process start with this state.
+    pub fn pass_to(self, command: &mut Command) -> &mut Command {
+        let restore = move || {
+            self.restore();
+            Ok(())
+        };
+        // SAFETY: the closure makes two system calls and neither allocates nor locks.
+        unsafe { command.pre_exec(restore) }
+    }
 }
 
 /// Blocks every signal, and makes children waitable even if the caller ignored SIGCHLD.
 pub fn block_all() -> Inherited {
     let mask = change_mask(libc::SIG_BLOCK, &set_of(None));
     Inherited { mask, ignored_children: make_children_waitable() }
+}
+
+/// Like [`block_all`], for just these signals. Threads that start afterwards block them too.
+pub fn block(signals: &[i32]) -> Inherited {
+    let inherited = current();
+    for &signal in signals {
+        change_mask(libc::SIG_BLOCK, &set_of(Some(signal)));
+    }
+    make_children_waitable();
+    inherited
 }
 
 /// The present state, to go back to after a later [`block_all`].

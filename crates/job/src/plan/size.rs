@@ -2,7 +2,8 @@
 
 use crate::error::{Error, Result};
 
-pub(crate) fn parse(text: &str) -> Result<u64> {
+/// Takes `16G`, `16g`, `16GiB` and `1.5G` alike.
+pub fn parse(text: &str) -> Result<u64> {
     // The library takes these as digit separators, but to many people 1,5G is one and a half.
     let parsed = match text.contains(',') {
         true => None,
@@ -14,7 +15,7 @@ pub(crate) fn parse(text: &str) -> Result<u64> {
 }
 
 /// A size to one decimal place, for messages.
-pub(crate) fn show(bytes: u64) -> String {
+pub fn show(bytes: u64) -> String {
     let power = bytes.checked_ilog(1024).unwrap_or(0);
     let amount = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
     let unit = ["B", "K", "M", "G", "T", "P", "E"][power as usize];

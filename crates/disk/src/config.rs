@@ -1,0 +1,279 @@
+//! What a server is asked to do, and which requests make no sense together.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use unladen_nbd::Tls;
+
+use crate::error::{Error, Result, refuse_if};
+
+/// A server. Each field is named for its option of `unladen disk serve`, and has that default.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs)]
+pub struct Config {
+    pub storage: Storage,
+    pub access: Access,
+    pub operation: Operation,
+}
+
+/// The disks.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs)]
+pub struct Storage {
+    pub size: Option<u64>,
+    pub store: Option<StoreKind>,
+    pub dir: Option<PathBuf>,
+    pub ram: Option<u64>,
+    pub file: Option<PathBuf>,
+    pub base: Option<PathBuf>,
+    pub mkfs: Option<Format>,
+    pub label: Option<OsString>,
+    pub sharing: Sharing,
+    pub grace: Option<Duration>,
+    pub quota: Option<u64>,
+    pub tenant_quota: Option<u64>,
+    pub max_disks: Option<usize>,
+    pub flush: Option<Flush>,
+    pub readonly: bool,
+    /// Clients are not offered FUA, and so send flushes.
+    pub hides_fua: bool,
+}
+
+/// Where the server listens, and for whom.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs)]
+pub struct Access {
+    /// `-` asks for a private one.
+    pub unix: Option<PathBuf>,
+    pub ipaddr: Option<String>,
+    pub port: Option<u16>,
+    pub allow: Vec<Network>,
+    pub tls: Option<Tls>,
+    pub tls_certificates: Option<PathBuf>,
+    pub tls_verify_peer: bool,
+    pub max_connections: Option<usize>,
+    pub handshake_timeout: Option<Duration>,
+    /// Structured replies are refused.
+    pub only_simple_replies: bool,
+}
+
+/// The server as a process.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs)]
+pub struct Operation {
+    pub run: Option<OsString>,
+    pub exportname: String,
+    pub pidfile: Option<PathBuf>,
+    pub exit_with_parent: bool,
+    pub log: Option<PathBuf>,
+    pub metrics: Option<String>,
+    pub verbose: bool,
+    /// The log starts empty.
+    pub truncates_log: bool,
+    /// A copy of the process serves, and [`serve`](crate::serve) returns once that is ready.
+    pub in_background: bool,
+}
+
+/// Where a disposable disk's bytes live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreKind {
+    /// In memory.
+    Memory,
+    /// In an unnamed file.
+    Disk,
+    /// In memory while they are hot, and in an unnamed file otherwise.
+    Tiered,
+}
+
+/// Which connections see the same disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sharing {
+    /// All of them, for as long as the server runs.
+    #[default]
+    All,
+    /// Those that give the same name, unless it is empty.
+    ByName,
+    /// None.
+    Never,
+}
+
+/// What becomes of flushes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Flush {
+    /// They are answered after the real one.
+    Keep,
+    /// They are answered at once.
+    Drop,
+    /// As `Keep`, and every change is treated as if it had FUA.
+    Force,
+}
+
+/// What fills a fresh disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// An empty filesystem of this type.
+    Filesystem(String),
+    /// A shell script that writes to `$disk`, with any further variables.
+    Command(OsString, Vec<(String, OsString)>),
+}
+
+impl From<OsString> for Format {
+    /// One word of letters and digits is a filesystem's type, and anything else a command.
+    fn from(text: OsString) -> Self {
+        match text.to_str() {
+            Some(word) if word.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
+                Self::Filesystem(word.to_ascii_lowercase())
+            }
+            _ => Self::Command(text, Vec::new()),
+        }
+    }
+}
+
+/// One address, or a range of them in CIDR form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network(IpNet);
+
+impl Network {
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address.to_canonical())
+    }
+}
+
+impl FromStr for Network {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| {
+            Error(format!("{text:?} is not a network; write it like 10.0.0.0/8 or fd00::/8"))
+        })
+    }
+}
+
+const DEFAULT_MOST_DISKS: usize = 4096;
+const LARGEST_DISK: u64 = i64::MAX as u64;
+const SMALLEST_RAM: u64 = 1 << 20;
+const LONGEST_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<()> {
+        self.storage.check()?;
+        self.access.check()?;
+        refuse_if(
+            self.access.unix.as_deref() == Some("-".as_ref()) && self.operation.run.is_none(),
+            "nobody could find the private socket of -U -; add --run, or name a path",
+        )
+    }
+}
+
+impl Storage {
+    fn check(&self) -> Result<()> {
+        let is_temporary = self.sharing != Sharing::All;
+        if self.file.is_some() {
+            let for_disposable_disks = [
+                ("--size", self.size.is_some()),
+                ("--store", self.store.is_some()),
+                ("--dir", self.dir.is_some()),
+                ("--base", self.base.is_some()),
+                ("--mkfs", self.mkfs.is_some()),
+                ("--temporary", is_temporary),
+                ("--quota", self.quota.is_some()),
+            ];
+            if let Some((option, _)) = for_disposable_disks.iter().find(|(_, is_given)| *is_given) {
+                return Err(Error(format!(
+                    "{option} is for disposable disks, but --file is served in place; leave one \
+                     out, or use --base for disposable copies of the file"
+                )));
+            }
+        }
+        let is_tiered = self.store == Some(StoreKind::Tiered);
+        let is_sized = self.size.is_some() || self.file.is_some() || self.base.is_some();
+        let is_sized_by_command = matches!(self.mkfs, Some(Format::Command(..)));
+        let faults = [
+            (!is_sized, "there is nothing to serve; give --size, --base or --file"),
+            (self.size == Some(0) && !is_sized_by_command, "--size is 0; write it like 16G"),
+            (self.size > Some(LARGEST_DISK), "--size must be under 8E"),
+            (is_tiered && self.ram.is_none(), "--store tiered needs --ram, such as --ram 4G"),
+            (
+                !is_tiered && self.ram.is_some(),
+                "--ram needs --store tiered; to bound another store, use --quota",
+            ),
+            (self.ram.is_some_and(|ram| ram < SMALLEST_RAM), "--ram must be at least 1M"),
+            (
+                self.base.is_some() && self.mkfs.is_some(),
+                "--mkfs would overwrite what --base holds; leave one out",
+            ),
+            (self.label.is_some() && self.mkfs.is_none(), "--label needs --mkfs"),
+            (self.grace.is_some() && !is_temporary, "--grace needs --temporary"),
+            (self.grace > Some(LONGEST_WAIT), "--grace must be at most 30 days"),
+            (self.max_disks.is_some() && !is_temporary, "--max-disks needs --temporary"),
+            (self.max_disks == Some(0), "--max-disks must be at least 1"),
+            (
+                self.tenant_quota.is_some() && !is_temporary,
+                "--tenant-quota needs --temporary; for one shared disk, use --quota",
+            ),
+        ];
+        faults.into_iter().try_for_each(|(is_amiss, message)| refuse_if(is_amiss, message))
+    }
+
+    pub(crate) fn flush(&self) -> Flush {
+        self.flush.unwrap_or(if self.file.is_some() { Flush::Keep } else { Flush::Drop })
+    }
+
+    pub(crate) fn most_disks(&self) -> usize {
+        self.max_disks.unwrap_or(DEFAULT_MOST_DISKS)
+    }
+
+    pub(crate) fn directory(&self) -> PathBuf {
+        let from_environment = || std::env::var_os("TMPDIR").filter(|path| !path.is_empty());
+        self.dir.clone().unwrap_or_else(|| from_environment().unwrap_or("/var/tmp".into()).into())
+    }
+}
+
+impl Access {
+    fn check(&self) -> Result<()> {
+        let is_unusable = |time: Duration| time.is_zero() || time > LONGEST_WAIT;
+        let faults = [
+            (
+                self.tls_verify_peer && self.tls == Some(Tls::Off),
+                "--tls-verify-peer needs TLS; use --tls=require",
+            ),
+            (self.max_connections == Some(0), "--max-connections must be at least 1"),
+            (
+                self.handshake_timeout.is_some_and(is_unusable),
+                "--handshake-timeout must be more than 0 and at most 30 days",
+            ),
+        ];
+        faults.into_iter().try_for_each(|(is_amiss, message)| refuse_if(is_amiss, message))
+    }
+
+    pub(crate) fn tls(&self) -> Tls {
+        self.tls.unwrap_or(match (self.tls_verify_peer, &self.tls_certificates) {
+            (true, _) => Tls::Required,
+            (false, Some(_)) => Tls::Offered,
+            (false, None) => Tls::Off,
+        })
+    }
+
+    /// Whether the server may listen beyond loopback.
+    pub(crate) fn is_guarded(&self) -> bool {
+        !self.allow.is_empty() || (self.tls_verify_peer && self.tls() == Tls::Required)
+    }
+
+    pub(crate) fn allows(&self, peer: IpAddr) -> bool {
+        self.allow.is_empty() || self.allow.iter().any(|network| network.contains(peer))
+    }
+}

@@ -1,0 +1,292 @@
+//! Serving requests in the order they come: receive a batch, serve it, send the replies together.
+//!
+//! Requests and replies pass through two buffers of fixed size. While a client does not read its
+//! replies, no more of its requests are read.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno as OsError;
+use unladen_nbd::{Command, Errno, Extent, Fault, Request, Session};
+
+use super::buffer::Buffer;
+use super::link::Link;
+use super::pacing::{POLL_FOR, Pacing};
+use super::reads::{LARGEST_EXACT_READ, Pipe};
+use super::violation;
+use crate::config::Flush;
+use crate::disks::Disk;
+use crate::log::{self, Journal};
+use crate::server::{Shared, Ticket};
+use crate::store::{BLOCK, Clearing, Store};
+
+/// A long read or write is moved in pieces of this size, which stay in the processor's cache.
+pub const PIECE: usize = 256 << 10;
+/// From this size it pays to spare a copy at the price of more system calls.
+pub const LARGE: usize = 64 << 10;
+/// A connection that has been silent for this long gives its buffers back.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+const MOST_EXTENTS: usize = 8192;
+
+/// Why a request was not carried out.
+pub enum Failure {
+    /// The client is told, and the connection goes on.
+    Refused(Fault),
+    /// The same, for a reason that the operator should hear too.
+    Store(io::Error),
+    /// The connection ends.
+    Link(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Link(error)
+    }
+}
+
+pub struct Transmission<'a> {
+    shared: &'a Shared,
+    ticket: &'a Ticket,
+    pub(super) link: &'a mut Link,
+    pub(super) session: Session,
+    pub(super) store: &'a dyn Store,
+    pub(super) input: Buffer,
+    pub(super) output: Buffer,
+    pub(super) pipe: Option<Pipe>,
+    /// How many of the requests in `input` have had their data asked for in advance.
+    pub(super) prefetched: usize,
+    /// The last request was a large write, so the next one's data is best left in the socket.
+    is_streaming: bool,
+    disk_id: &'a str,
+    flush: Flush,
+    /// Requests that are done but for a real flush, and when each started. They share one.
+    awaiting_flush: Vec<(Request, Duration)>,
+    journal: Option<Journal<'a>>,
+    pacing: Pacing,
+    served_in_batch: u32,
+    last_reported: Option<Errno>,
+}
+
+impl<'a> Transmission<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        ticket: &'a Ticket,
+        link: &'a mut Link,
+        session: Session,
+        disk: &'a Disk,
+        journal: Option<Journal<'a>>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            shared,
+            ticket,
+            link,
+            session,
+            store: &*disk.store,
+            input: Buffer::new(PIECE + BLOCK)?,
+            output: Buffer::new(LARGEST_EXACT_READ + BLOCK)?,
+            pipe: None,
+            prefetched: 0,
+            is_streaming: false,
+            disk_id: &disk.id,
+            flush: shared.config.storage.flush(),
+            awaiting_flush: Vec::new(),
+            journal,
+            pacing: Pacing::default(),
+            served_in_batch: 0,
+            last_reported: None,
+        })
+    }
+
+    pub fn run(mut self) -> io::Result<()> {
+        let size = self.session.request_size();
+        loop {
+            match self.session.parse(&self.input) {
+                Ok(None) => self.fill(size, if self.is_streaming { size } else { PIECE })?,
+                Ok(Some(Request { command: Command::Disconnect, .. })) => return self.end_batch(),
+                Ok(Some(request)) => {
+                    self.input.take(size);
+                    self.serve(&request)?;
+                }
+                Err(cause) => return self.end_batch().and(Err(violation(cause))),
+            }
+        }
+    }
+
+    fn serve(&mut self, request: &Request) -> io::Result<()> {
+        let started = if self.journal.is_some() { log::now() } else { Duration::ZERO };
+        self.is_streaming = request.payload >= LARGE as u64;
+        self.prefetched = self.prefetched.saturating_sub(1);
+        self.served_in_batch += 1;
+        match self.perform(request) {
+            Ok(_) if self.needs_real_flush(request) => {
+                self.awaiting_flush.push((*request, started));
+                Ok(())
+            }
+            Ok(extents) => self.succeed(request, started, &extents),
+            Err(Failure::Refused(fault)) => self.fail(request, started, &fault),
+            Err(Failure::Store(error)) => {
+                let fault = self.report(&error);
+                self.fail(request, started, &fault)
+            }
+            Err(Failure::Link(error)) => Err(error),
+        }
+    }
+
+    /// Only a request for status gives extents.
+    fn perform(&mut self, request: &Request) -> Result<Vec<Extent>, Failure> {
+        if let Err(fault) = self.session.check(request) {
+            self.skip(request.payload)?;
+            return Err(Failure::Refused(fault));
+        }
+        let range = request.offset..request.offset + request.length;
+        match request.command {
+            Command::Read { may_fragment } => self.read(request, may_fragment)?,
+            Command::Write => self.write(range)?,
+            Command::Trim => self.store.clear(range, Clearing::Trim).map_err(Failure::Store)?,
+            Command::Zero { provision, fast } => {
+                match self.store.clear(range, Clearing::Zero { provision, fast }) {
+                    Err(error) if fast && error.kind() == io::ErrorKind::Unsupported => {
+                        let fault = Fault::new(Errno::NotSupported, error.to_string());
+                        return Err(Failure::Refused(fault));
+                    }
+                    outcome => outcome.map_err(Failure::Store)?,
+                }
+            }
+            Command::Cache => self.store.prefetch(range),
+            Command::Status { only_one } => {
+                let most = if only_one { 1 } else { MOST_EXTENTS };
+                return self.store.extents(range, most).map_err(Failure::Store);
+            }
+            Command::Flush | Command::Disconnect | Command::Unknown => {}
+        }
+        Ok(Vec::new())
+    }
+
+    fn needs_real_flush(&self, request: &Request) -> bool {
+        let is_forced = request.is_change() && (request.has_fua() || self.flush == Flush::Force);
+        self.flush != Flush::Drop && (request.command == Command::Flush || is_forced)
+    }
+
+    fn succeed(
+        &mut self,
+        request: &Request,
+        started: Duration,
+        extents: &[Extent],
+    ) -> io::Result<()> {
+        self.record(request, started, Ok(extents));
+        match request.command {
+            Command::Read { .. } => Ok(()),
+            Command::Status { .. } => self.push(&self.session.status(request, extents)),
+            _ => self.push(&self.session.done(request)),
+        }
+    }
+
+    fn fail(&mut self, request: &Request, started: Duration, fault: &Fault) -> io::Result<()> {
+        self.record(request, started, Err(fault.errno));
+        self.push(&self.session.failure(request, fault))
+    }
+
+    fn record(&mut self, request: &Request, started: Duration, outcome: Result<&[Extent], Errno>) {
+        self.ticket.counters.count(request, outcome.err());
+        if let Some(journal) = &mut self.journal {
+            journal.record(request, started, outcome);
+        }
+    }
+
+    /// Tells the operator, unless the connection's last trouble was the same.
+    fn report(&mut self, error: &io::Error) -> Fault {
+        let errno = match (error.kind(), OsError::from_io_error(error)) {
+            (io::ErrorKind::QuotaExceeded, _) | (_, Some(OsError::NOSPC | OsError::FBIG)) => {
+                Errno::NoSpace
+            }
+            (io::ErrorKind::OutOfMemory, _) => Errno::NoMemory,
+            (_, Some(OsError::PERM | OsError::ROFS)) => Errno::NotPermitted,
+            _ => Errno::Io,
+        };
+        if self.last_reported.replace(errno) != Some(errno) {
+            self.shared.notices.sparingly(format_args!("disk {}: {error}", self.disk_id));
+        }
+        Fault::new(errno, error.to_string())
+    }
+
+    pub(super) fn push(&mut self, reply: &[u8]) -> io::Result<()> {
+        self.make_room(reply.len()).map(|()| self.output.push(reply))
+    }
+
+    pub(super) fn make_room(&mut self, length: usize) -> io::Result<()> {
+        if self.output.len() + length > PIECE { self.send() } else { Ok(()) }
+    }
+
+    pub(super) fn send(&mut self) -> io::Result<()> {
+        if let Some(journal) = &mut self.journal {
+            journal.hand_over();
+        }
+        self.link.send(self.output.take_all())
+    }
+
+    /// Answers all that has been served.
+    pub(super) fn end_batch(&mut self) -> io::Result<()> {
+        self.send()?;
+        if self.awaiting_flush.is_empty() {
+            return Ok(());
+        }
+        let flushed = self.store.flush().map_err(|error| self.report(&error));
+        for (request, started) in std::mem::take(&mut self.awaiting_flush) {
+            match &flushed {
+                Ok(()) => self.succeed(&request, started, &[])?,
+                Err(fault) => self.fail(&request, started, fault)?,
+            }
+        }
+        self.send()
+    }
+
+    /// Receives until the input holds `least` bytes, taking no more than makes `most`.
+    pub(super) fn fill(&mut self, least: usize, most: usize) -> io::Result<()> {
+        while self.input.len() < least {
+            self.end_batch()?;
+            let wanted = most - self.input.len();
+            let served = std::mem::take(&mut self.served_in_batch);
+            let was_waiting = self.receive(wanted)?;
+            self.pacing.note_batch(served, was_waiting);
+            if !was_waiting && !self.poll(wanted)? {
+                self.sleep()?;
+                while !self.receive(wanted)? {
+                    self.sleep()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, most: usize) -> io::Result<bool> {
+        let length = self.link.receive(&mut self.input.room(most)[..most])?;
+        self.input.commit(length);
+        Ok(length > 0)
+    }
+
+    fn poll(&mut self, most: usize) -> io::Result<bool> {
+        if !self.pacing.should_poll() {
+            return Ok(false);
+        }
+        let started = Instant::now();
+        while started.elapsed() < POLL_FOR {
+            std::thread::yield_now();
+            if self.receive(most)? {
+                return Ok(true);
+            }
+        }
+        self.pacing.note_vain_poll();
+        Ok(false)
+    }
+
+    pub(super) fn sleep(&mut self) -> io::Result<()> {
+        if !self.link.await_input(Some(IDLE_AFTER))? {
+            self.input.shrink();
+            self.output.shrink();
+            self.pipe = None;
+            self.journal.iter_mut().for_each(Journal::shrink);
+            self.link.await_input(None)?;
+        }
+        Ok(())
+    }
+}

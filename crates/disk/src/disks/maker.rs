@@ -1,0 +1,126 @@
+//! Making a disk as the configuration describes it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use unladen_quota::Quota;
+use unladen_sys::signal::Inherited;
+
+use super::format::{Formatter, copy_image};
+use super::{Disk, Tenant, identity, memory_limit};
+use crate::config::{Storage, StoreKind};
+use crate::error::{Explain, Result, refuse_if};
+use crate::notices::Notices;
+use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile};
+
+pub struct Maker {
+    /// The server's.
+    pub quota: Quota,
+    pub ram: Option<Arc<Ram>>,
+    pub formatter: Option<Formatter>,
+    file: Option<PathBuf>,
+    is_read_only: bool,
+    size: u64,
+    /// `None` for the memory store.
+    directory: Option<PathBuf>,
+    base: Option<Arc<Base>>,
+}
+
+impl Maker {
+    pub fn new(storage: &Storage, signals: Inherited, notices: &Notices) -> Result<Self> {
+        let base = storage.base.as_deref().map(open_base).transpose()?;
+        let base_size = base.as_ref().map_or(0, |base| base.size());
+        let size = storage.size.unwrap_or(base_size);
+        refuse_if(
+            size < base_size,
+            format_args!("--size would cut off the {base_size} bytes of --base; raise or omit it"),
+        )?;
+        let is_in_memory = storage.store.is_none_or(|store| store == StoreKind::Memory);
+        if is_in_memory && storage.dir.is_some() && storage.mkfs.is_none() {
+            notices.always("the memory store does not use --dir; --store disk and tiered do");
+        }
+        // A full disk is an error for one client, where full memory would end them all.
+        let default_quota = match is_in_memory && storage.file.is_none() {
+            true => memory_limit::of_this_process() / 4 * 3,
+            false => u64::MAX,
+        };
+        Ok(Self {
+            quota: Quota::new("server", storage.quota.unwrap_or(default_quota)),
+            ram: storage.ram.map(|ram| Arc::new(Ram::new(ram as usize))),
+            formatter: Formatter::new(storage, size, signals),
+            file: storage.file.clone(),
+            is_read_only: storage.readonly,
+            size,
+            directory: (!is_in_memory).then(|| storage.directory()),
+            base,
+        })
+    }
+
+    pub fn serves_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub(super) fn rehearse(&self) -> Result<()> {
+        self.medium(self.size)?;
+        self.formatter.as_ref().map_or(Ok(()), Formatter::make_spare)
+    }
+
+    pub(super) fn make(&self, tenant: Option<Arc<Tenant>>) -> Result<Disk> {
+        if let Some(path) = &self.file {
+            return self.open_file(path);
+        }
+        let image = self.formatter.as_ref().map(Formatter::image).transpose()?;
+        let size = image.as_ref().map_or(self.size, |image| image.size);
+        let owner = tenant.as_ref().map_or(&self.quota, |tenant| &tenant.quota);
+        let quota = Arc::new(owner.child("disk", u64::MAX));
+        let store = Sparse::new(size, self.medium(size)?, self.base.clone(), quota.clone());
+        if let Some(image) = image {
+            copy_image(&image, &store).during("cannot store the formatted disk")?;
+        }
+        let id = identity::random().during("cannot give the disk an identity")?;
+        let store: Box<dyn Store> = Box::new(store);
+        Ok(Disk { id, size, store, quota: Some(quota), tenant, made: Instant::now() })
+    }
+
+    fn medium(&self, size: u64) -> Result<Box<dyn Medium>> {
+        let Some(directory) = &self.directory else { return Ok(Box::new(Memory)) };
+        let spill = UnnamedFile::new(directory, size).explain(
+            format_args!("cannot make a file of {size} bytes in {}", directory.display()),
+            "choose another --dir or a smaller --size",
+        )?;
+        Ok(match self.ram.clone() {
+            Some(ram) => Box::new(Tiered { ram, spill }),
+            None => Box::new(spill),
+        })
+    }
+
+    fn open_file(&self, path: &Path) -> Result<Disk> {
+        let attempt = format!("cannot serve {}", path.display());
+        let file = ExistingFile::open(path, self.is_read_only).explain(
+            &attempt,
+            "--file takes an existing file or unmounted device, writable unless -r is given",
+        )?;
+        let (id, size) = (identity::of_file(&file.file).during(&attempt)?, file.size);
+        Ok(Disk {
+            id,
+            size,
+            store: Box::new(file),
+            quota: None,
+            tenant: None,
+            made: Instant::now(),
+        })
+    }
+}
+
+fn open_base(path: &Path) -> Result<Arc<Base>> {
+    let attempt = format!("cannot use {} as the base", path.display());
+    let image = ExistingFile::open(path, true).explain(&attempt, "name a raw disk image")?;
+    refuse_if(image.size == 0, format_args!("{attempt}: it is empty"))?;
+    let mut magic = [0; 4];
+    refuse_if(
+        image.read(0, &mut magic).is_ok() && magic == *b"QFI\xfb",
+        format_args!("{attempt}: it is a qcow2 image; make a raw one with qemu-img convert -O raw"),
+    )?;
+    Base::new(image).map(Arc::new).during(attempt)
+}

@@ -1,0 +1,48 @@
+//! How much memory this process may use before the kernel kills something.
+
+use std::fs::read_to_string;
+use std::path::Path;
+
+pub fn of_this_process() -> u64 {
+    let machine = rustix::system::sysinfo();
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limit = of_groups(&groups, Path::new("/sys/fs/cgroup"));
+    (machine.totalram * u64::from(machine.mem_unit)).min(limit.unwrap_or(u64::MAX))
+}
+
+/// The lowest limit of a memory cgroup or those above it, in either version of cgroups.
+fn of_groups(groups: &str, root: &Path) -> Option<u64> {
+    let memory_groups =
+        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+            ("", path) => Some((root.to_owned(), path, "memory.max")),
+            ("memory", path) => Some((root.join("memory"), path, "memory.limit_in_bytes")),
+            _ => None,
+        });
+    let files = memory_groups.flat_map(|(top, path, file)| {
+        Path::new(path).ancestors().map(move |group| top.join(group).join(file))
+    });
+    files.filter_map(|file| read_to_string(file).ok()?.trim().parse().ok()).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_limit_above_a_group_binds_it() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, limit) in [
+            ("a/memory.max", "300\n"),
+            ("a/b/memory.max", "max\n"),
+            ("a/b/c/memory.max", "500\n"),
+            ("memory/memory.limit_in_bytes", "700\n"),
+        ] {
+            let file = root.path().join(file);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, limit).unwrap();
+        }
+        assert_eq!(of_groups("0::/a/b/c\n", root.path()), Some(300));
+        assert_eq!(of_groups("5:cpu:/a\n4:memory:/docker/1\n", root.path()), Some(700));
+        assert_eq!(of_groups("0::/other\n", root.path()), None);
+    }
+}

@@ -1,0 +1,235 @@
+//! A server's disks: which connection gets which, and when each is deleted.
+
+mod format;
+pub mod identity;
+mod maker;
+mod memory_limit;
+mod tenants;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use unladen_nbd::Refusal;
+use unladen_quota::Quota;
+use unladen_sys::signal::Inherited;
+
+pub use self::maker::Maker;
+pub use self::tenants::{Client, Tenant};
+use self::tenants::{Fingerprint, Tenants};
+use crate::config::{Sharing, Storage};
+use crate::control::LiveDisk;
+use crate::error::Result;
+use crate::notices::Notices;
+use crate::store::Store;
+use crate::sync::{Lock, wait};
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+pub struct Disk {
+    /// The same only for the same bytes.
+    pub id: String,
+    pub size: u64,
+    pub store: Box<dyn Store>,
+    quota: Option<Arc<Quota>>,
+    tenant: Option<Arc<Tenant>>,
+    made: Instant,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    /// The one disk of a server without temporary ones.
+    Only,
+    /// Each verified certificate has names of its own.
+    Named(Option<Fingerprint>, String),
+    /// One connection's.
+    Private(u64),
+}
+
+struct Entry {
+    /// Whoever comes first makes it, with no lock held.
+    disk: Arc<OnceLock<Result<Arc<Disk>>>>,
+    leases: usize,
+    /// The end of the grace that its last user earned.
+    kept_until: Option<Instant>,
+}
+
+impl Entry {
+    fn expiry(&self) -> Option<Instant> {
+        self.kept_until.filter(|_| self.leases == 0)
+    }
+}
+
+pub struct Disks {
+    pub maker: Maker,
+    pub tenants: Tenants,
+    sharing: Sharing,
+    grace: Duration,
+    most: usize,
+    entries: Mutex<HashMap<Key, Entry>>,
+    expiry_added: Condvar,
+}
+
+/// Keeps a disk alive.
+pub struct Lease<'a> {
+    pub disk: Arc<Disk>,
+    hold: Hold<'a>,
+}
+
+struct Hold<'a> {
+    disks: &'a Disks,
+    key: Key,
+    earns_grace: bool,
+}
+
+impl Disks {
+    /// Tries out what every disk will need, so that a mistake is reported before any client comes.
+    pub fn new(storage: &Storage, signals: Inherited, notices: &Notices) -> Result<Self> {
+        let maker = Maker::new(storage, signals, notices)?;
+        let mut entries = HashMap::new();
+        if storage.sharing == Sharing::All {
+            let disk = Arc::new(OnceLock::from(Ok(Arc::new(maker.make(None)?))));
+            entries.insert(Key::Only, Entry { disk, leases: 0, kept_until: None });
+        } else {
+            maker.rehearse()?;
+        }
+        Ok(Self {
+            maker,
+            tenants: Tenants::new(storage.tenant_quota),
+            sharing: storage.sharing,
+            grace: storage.grace.unwrap_or(DEFAULT_GRACE),
+            most: storage.most_disks(),
+            entries: Mutex::new(entries),
+            expiry_added: Condvar::new(),
+        })
+    }
+
+    pub fn lease(
+        &self,
+        name: &str,
+        client: &Client,
+        connection: u64,
+    ) -> Result<Lease<'_>, Refusal> {
+        let key = match self.sharing {
+            Sharing::All => Key::Only,
+            Sharing::ByName if !name.is_empty() => Key::Named(client.fingerprint(), name.into()),
+            _ => Key::Private(connection),
+        };
+        let mut entries = self.entries.locked();
+        if entries.len() >= self.most && !entries.contains_key(&key) {
+            let most = self.most;
+            return Err(Refusal::Policy(format!("the server has its --max-disks of {most}")));
+        }
+        let new = || Entry { disk: Arc::default(), leases: 0, kept_until: None };
+        let entry = entries.entry(key.clone()).or_insert_with(new);
+        entry.leases += 1;
+        let disk = entry.disk.clone();
+        drop(entries);
+        let hold = Hold { disks: self, key, earns_grace: false };
+        let tenant = || self.tenants.of(client, &self.maker.quota);
+        match disk.get_or_init(|| self.maker.make(Some(tenant())).map(Arc::new)) {
+            Ok(disk) => Ok(Lease { disk: disk.clone(), hold }),
+            Err(error) => Err(Refusal::Unavailable(error.to_string())),
+        }
+    }
+
+    /// Never returns.
+    pub fn delete_as_they_expire(&self) {
+        let mut entries = self.entries.locked();
+        loop {
+            let now = Instant::now();
+            let is_due = |entry: &Entry| entry.expiry().is_some_and(|expiry| expiry <= now);
+            let due: Vec<_> = entries.extract_if(|_, entry| is_due(entry)).collect();
+            if due.is_empty() {
+                let next = entries.values().filter_map(Entry::expiry).min();
+                entries = wait(&self.expiry_added, entries, next.map(|next| next - now));
+            } else {
+                // Freeing a large disk takes a while.
+                drop(entries);
+                drop(due);
+                entries = self.entries.locked();
+            }
+        }
+    }
+
+    pub fn flush_all(&self) -> std::io::Result<()> {
+        self.snapshot().iter().try_for_each(|(_, disk, ..)| disk.store.flush())
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.locked().len()
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<LiveDisk> {
+        let mut disks = self.snapshot();
+        disks.sort_by_key(|(_, disk, ..)| disk.made);
+        let now = Instant::now();
+        let live = disks.into_iter().map(|(key, disk, connections, expiry)| LiveDisk {
+            kind: self.kind(&key).into(),
+            name: if let Key::Named(_, name) = key { name } else { String::new() },
+            id: disk.id.clone(),
+            tenant: disk.tenant.as_ref().map(|tenant| tenant.name.clone()),
+            size_bytes: disk.size,
+            stored_bytes: disk.quota.as_ref().map(|quota| quota.used()),
+            connections,
+            age_seconds: (now - disk.made).as_secs_f64(),
+            expires_in_seconds: expiry.map(|expiry| (expiry - now).as_secs_f64()),
+        });
+        live.collect()
+    }
+
+    fn snapshot(&self) -> Vec<(Key, Arc<Disk>, usize, Option<Instant>)> {
+        let entries = self.entries.locked();
+        let made = entries.iter().filter_map(|(key, entry)| {
+            Some((key.clone(), entry.disk.get()?.clone().ok()?, entry.leases, entry.expiry()))
+        });
+        made.collect()
+    }
+
+    fn kind(&self, key: &Key) -> &'static str {
+        match key {
+            Key::Only if self.maker.serves_file() => "file",
+            Key::Only => "shared",
+            Key::Named(..) => "temporary",
+            Key::Private(_) => "private",
+        }
+    }
+}
+
+impl Lease<'_> {
+    /// A disk that was only asked about is deleted without a grace period.
+    pub fn start_using(&mut self) {
+        self.hold.earns_grace = matches!(self.hold.key, Key::Named(..));
+    }
+
+    pub fn is_shared(&self) -> bool {
+        !matches!(self.hold.key, Key::Private(_))
+    }
+
+    /// What a client that reconnects compares.
+    pub fn description(&self) -> String {
+        format!("unladen {} disk {}", self.hold.disks.kind(&self.hold.key), self.disk.id)
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        let mut entries = self.disks.entries.locked();
+        let Some(entry) = entries.get_mut(&self.key) else { return };
+        entry.leases -= 1;
+        if self.earns_grace {
+            entry.kept_until = Some(Instant::now() + self.disks.grace);
+        }
+        if entry.leases > 0 || self.key == Key::Only {
+            return;
+        }
+        if entry.kept_until > Some(Instant::now()) {
+            self.disks.expiry_added.notify_one();
+        } else {
+            let entry = entries.remove(&self.key);
+            drop(entries);
+            drop(entry);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Counting requests, and showing the counts to Prometheus. No export's name appears here.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use unladen_nbd::{Command, Errno, Request};
+
+use crate::config::Access;
+use crate::error::{Explain, Result, refuse_if};
+use crate::server::Shared;
+
+const COMMANDS: [&str; 8] =
+    ["read", "write", "flush", "trim", "cache", "zero", "extents", "unknown"];
+const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_REQUEST: usize = 8 << 10;
+
+/// Each is written by one thread at a time, so a request costs no shared cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Counters {
+    requests: [AtomicU64; COMMANDS.len()],
+    bytes_read: AtomicU64,
+    bytes_written: AtomicU64,
+    out_of_space: AtomicU64,
+    other_errors: AtomicU64,
+}
+
+fn add(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Relaxed) + amount, Relaxed);
+}
+
+impl Counters {
+    pub fn count(&self, request: &Request, error: Option<Errno>) {
+        let index = match request.command {
+            Command::Read { .. } => 0,
+            Command::Write => 1,
+            Command::Flush => 2,
+            Command::Trim => 3,
+            Command::Cache => 4,
+            Command::Zero { .. } => 5,
+            Command::Status { .. } => 6,
+            Command::Disconnect | Command::Unknown => 7,
+        };
+        add(&self.requests[index], 1);
+        match (error, request.command) {
+            (Some(Errno::NoSpace), _) => add(&self.out_of_space, 1),
+            (Some(_), _) => add(&self.other_errors, 1),
+            (None, Command::Read { .. }) => add(&self.bytes_read, request.length),
+            (None, Command::Write) => add(&self.bytes_written, request.length),
+            (None, _) => {}
+        }
+    }
+
+    pub fn absorb(&self, other: &Self) {
+        self.all().zip(other.all()).for_each(|(ours, theirs)| add(ours, theirs.load(Relaxed)));
+    }
+
+    fn all(&self) -> impl Iterator<Item = &AtomicU64> {
+        let totals =
+            [&self.bytes_read, &self.bytes_written, &self.out_of_space, &self.other_errors];
+        self.requests.iter().chain(totals)
+    }
+}
+
+/// A port alone is on loopback.
+pub fn listen(address: &str, access: &Access) -> Result<TcpListener> {
+    let attempt = format!("cannot serve metrics on {address:?}");
+    let addresses: Vec<SocketAddr> = match address.trim_start_matches(':').parse::<u16>() {
+        Ok(port) => vec![([127, 0, 0, 1], port).into()],
+        Err(_) => {
+            address.to_socket_addrs().explain(&attempt, "write it like 127.0.0.1:9810")?.collect()
+        }
+    };
+    refuse_if(
+        access.allow.is_empty() && !addresses.iter().all(|at| at.ip().to_canonical().is_loopback()),
+        format_args!("{attempt}: anyone could read them; say who may with --allow CIDR"),
+    )?;
+    let listener = TcpListener::bind(&*addresses).explain(&attempt, "choose another --metrics")?;
+    listener.set_nonblocking(true).map(|()| listener).during(attempt)
+}
+
+pub fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
+    let peer = stream.peer_addr()?.ip().to_canonical();
+    if !peer.is_loopback() && !shared.config.access.allows(peer) {
+        return Ok(());
+    }
+    let head = request_head(&mut stream)?;
+    let mut words = head.split([' ', '?']);
+    let method = words.next();
+    let (status, kind, body) = match (method, words.next()) {
+        (Some("GET" | "HEAD"), Some("/metrics" | "/")) => {
+            ("200 OK", "application/openmetrics-text; version=1.0.0", render(shared)?)
+        }
+        _ => ("404 Not Found", "text/plain", "Only GET /metrics is served.\n".into()),
+    };
+    let (length, body) = (body.len(), if method == Some("HEAD") { "" } else { &body });
+    let response = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}; charset=utf-8\r\nContent-Length: {length}\r\n\
+         Connection: close\r\n\r\n{body}"
+    );
+    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.write_all(response.as_bytes())
+}
+
+fn request_head(stream: &mut TcpStream) -> io::Result<String> {
+    let (deadline, mut head, mut length) = (Instant::now() + PATIENCE, [0; LONGEST_REQUEST], 0);
+    loop {
+        // A time-out of zero is an error, which is what is wanted past the deadline.
+        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        let received = stream.read(&mut head[length..])?;
+        length += received;
+        let text = String::from_utf8_lossy(&head[..length]);
+        if received == 0 || text.contains("\n\r\n") || text.contains("\n\n") {
+            return Ok(text.into());
+        }
+    }
+}
+
+fn render(shared: &Shared) -> io::Result<String> {
+    type Labelled<M> = Family<[(&'static str, String); 1], M>;
+    let (census, maker) = (shared.connections.census(), &shared.disks.maker);
+    let counts = &census.requests;
+    let mut registry = Registry::with_prefix("unladen_disk");
+
+    let requests = Labelled::<Counter>::default();
+    for (command, count) in COMMANDS.into_iter().zip(&counts.requests) {
+        requests.get_or_create(&[("command", command.into())]).inc_by(count.load(Relaxed));
+    }
+    registry.register("requests", "Requests answered", requests);
+    let errors = Labelled::<Counter>::default();
+    for (error, count) in [("ENOSPC", &counts.out_of_space), ("other", &counts.other_errors)] {
+        errors.get_or_create(&[("error", error.into())]).inc_by(count.load(Relaxed));
+    }
+    registry.register("errors", "Requests that failed", errors);
+    let tenants = Labelled::<Gauge<u64, AtomicU64>>::default();
+    for tenant in shared.disks.tenants.all() {
+        tenants.get_or_create(&[("tenant", tenant.name.clone())]).inc_by(tenant.quota.used());
+    }
+    registry.register("tenant_stored_bytes", "Bytes charged to each tenant", tenants);
+
+    let mut counters = vec![
+        ("read_bytes", "Bytes read", counts.bytes_read.load(Relaxed)),
+        ("written_bytes", "Bytes written", counts.bytes_written.load(Relaxed)),
+        ("accepted_connections", "Connections accepted", census.accepted),
+        ("refusals", "Clients refused by --allow, a limit or a failed mkfs", census.refusals),
+    ];
+    let mut gauges = vec![
+        ("connections", "Connections past their handshake", census.admitted as u64),
+        ("handshakes", "Connections in their handshake", census.greeting as u64),
+        ("disks", "Disks, those in their grace period included", shared.disks.count() as u64),
+        ("stored_bytes", "Bytes charged to the server", maker.quota.used()),
+    ];
+    let quota = Some(maker.quota.limit()).filter(|&limit| limit < u64::MAX);
+    gauges.extend(quota.map(|limit| ("quota_bytes", "The server's quota", limit)));
+    if let Some(ram) = &maker.ram {
+        let (hits, misses) = ram.hits_and_misses();
+        gauges.push(("ram_bytes", "Bytes in the memory tier", ram.used()));
+        counters.push(("ram_hit_bytes", "Bytes used that were in the memory tier", hits));
+        counters.push(("ram_miss_bytes", "Bytes used that were new or had been spilled", misses));
+    }
+    for (name, help, value) in counters {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(io::Error::other)?;
+    Ok(text)
+}

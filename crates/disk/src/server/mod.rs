@@ -1,0 +1,177 @@
+//! A server from its start to its end.
+
+mod admission;
+mod background;
+mod doors;
+mod leftovers;
+mod lifetime;
+mod listeners;
+mod tls;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::Shutdown;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use unladen_nbd::Tls;
+
+pub use self::admission::{Connections, Ticket};
+use self::background::Starter;
+use self::doors::Doors;
+use self::leftovers::Leftovers;
+use self::lifetime::Lifetime;
+use self::listeners::Listeners;
+use crate::config::{Config, Flush, Sharing};
+use crate::disks::Disks;
+use crate::error::{Explain, Result};
+use crate::log::Log;
+use crate::notices::Notices;
+use crate::{control, metrics};
+
+const DEFAULT_MOST_CONNECTIONS: usize = 4096;
+const MOST_HANDSHAKES: usize = 1024;
+/// Each of the three waits at the end: for requests, for their threads, and for the log.
+const PARTING: Duration = Duration::from_millis(300);
+
+/// What every thread of a server sees.
+pub struct Shared {
+    pub config: Config,
+    pub uris: Vec<String>,
+    pub disks: Disks,
+    pub connections: Arc<Connections>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub log: Option<Log>,
+    pub notices: Notices,
+}
+
+/// Makes this process a server, and gives the status to exit with once that is over. `notice` is
+/// given each line for the operator.
+///
+/// Call it before starting any thread, and exit when it returns: it takes over the signals that end
+/// a process, raises the open-files limit, and leaves the disks for the kernel to free.
+pub fn serve(config: Config, notice: fn(&str)) -> Result<u8> {
+    config.check()?;
+    // These are addressed to this process, and not to a copy.
+    let inherited = Listeners::inherited(&config.access)?;
+    let notices = Notices::new(notice);
+    if config.operation.in_background && inherited.sockets.is_empty() {
+        background::start(|starter| run(config, inherited, notices, starter)).map(|()| 0)
+    } else {
+        run(config, inherited, notices, &mut { Starter::NONE })
+    }
+}
+
+fn run(
+    config: Config,
+    inherited: Listeners,
+    notices: Notices,
+    starter: &mut Starter,
+) -> Result<u8> {
+    let Config { storage, access, operation } = &config;
+    let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
+    let tls = (access.tls() != Tls::Off).then(|| tls::configure(access)).transpose()?;
+    let disks = Disks::new(storage, lifetime.signals, &notices)?;
+    let metrics = operation.metrics.as_ref().map(|at| metrics::listen(at, access)).transpose()?;
+    let control = control::listen().map_err(|error| {
+        notices.always(format_args!("`disk list` will not find this server: {error}"));
+    });
+    let mut leftovers = Leftovers::default();
+    let listeners = match inherited.sockets.is_empty() {
+        true => Listeners::bind(&config, &mut leftovers)?,
+        false => inherited,
+    };
+    // After the sockets, so that a second start leaves the first one's log alone.
+    let log = operation.log.as_ref().map(|path| {
+        Log::open(path, operation.truncates_log)
+            .during(format_args!("cannot write {}", path.display()))
+    });
+    let log = log.transpose()?;
+    let uris: Vec<_> = listeners.endpoints.iter().map(|at| at.uri(access, "")).collect();
+    if operation.run.is_none() || operation.verbose {
+        notices.always(format_args!("serving {}", uris.join(" and ")));
+    }
+    if let Some(address) = metrics.as_ref().and_then(|door| door.local_addr().ok()) {
+        notices.always(format_args!("metrics are at http://{address}/metrics"));
+    }
+    let connections = Arc::new(connections_that_fit(&config, &notices));
+    let shared = Arc::new(Shared { config, uris, disks, connections, tls, log, notices });
+    start_helpers(&shared)?;
+
+    let operation = &shared.config.operation;
+    if let Some(path) = &operation.pidfile {
+        leftovers.write_pid_file(path)?;
+    }
+    if let Some(script) = &operation.run {
+        lifetime.run(script, &shared.config, &listeners.endpoints)?;
+    }
+    // After the command has started, since it should have the limit that the user set.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: Some(descriptors_wanted(&shared.config)), maximum },
+    );
+    starter.release().during("cannot go into the background")?;
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+    let doors = Doors { clients: listeners.sockets, control: control.ok(), metrics };
+    let status = doors.attend(&shared, &mut lifetime);
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    let finished = finish(&shared);
+    std::mem::forget(shared);
+    finished.and(status)
+}
+
+/// As many as the server could use, within the hard limit. More would slow a sweep in mkfs.
+fn descriptors_wanted(config: &Config) -> u64 {
+    let connections = config.access.max_connections.unwrap_or(DEFAULT_MOST_CONNECTIONS);
+    let wanted = [connections, config.storage.most_disks(), 2 * MOST_HANDSHAKES];
+    let wanted = wanted.into_iter().fold(0, usize::saturating_add) as u64;
+    let limit = getrlimit(Resource::Nofile);
+    wanted.max(limit.current.unwrap_or(0)).min(limit.maximum.unwrap_or(u64::MAX))
+}
+
+fn connections_that_fit(config: &Config, notices: &Notices) -> Connections {
+    let descriptors = descriptors_wanted(config) as usize;
+    let handshakes = MOST_HANDSHAKES.min(descriptors / 8).max(1);
+    let fitting = (descriptors - 2 * handshakes).max(1);
+    let asked = config.access.max_connections;
+    if asked > Some(fitting) {
+        notices.always(format_args!(
+            "the open-files limit leaves room for only {fitting} connections"
+        ));
+    }
+    Connections::new(asked.unwrap_or(DEFAULT_MOST_CONNECTIONS).min(fitting), handshakes)
+}
+
+fn start_helpers(shared: &Arc<Shared>) -> Result<()> {
+    let start = |name: &str, work: fn(&Shared)| {
+        let (thread, shared) = (std::thread::Builder::new().name(name.into()), shared.clone());
+        thread.spawn(move || work(&shared)).map(drop).during("cannot start a thread")
+    };
+    if shared.config.storage.sharing != Sharing::All {
+        start("expiry", |shared| shared.disks.delete_as_they_expire())?;
+        start("mkfs", |shared| {
+            shared.disks.maker.formatter.iter().for_each(|f| f.make_spares_as_asked())
+        })?;
+    }
+    start("log", |shared| {
+        shared.log.iter().for_each(|log| log.write_as_lines_come(&shared.notices))
+    })
+}
+
+fn finish(shared: &Shared) -> Result<()> {
+    // Requests that have arrived are still answered, if their clients read.
+    shared.connections.hang_up(Shutdown::Read, PARTING);
+    shared.connections.hang_up(Shutdown::Both, PARTING);
+    if let Some(log) = &shared.log {
+        log.finish(PARTING);
+    }
+    let storage = &shared.config.storage;
+    match &storage.file {
+        Some(path) if storage.flush() == Flush::Drop && !storage.readonly => {
+            shared.disks.flush_all().during(format_args!("cannot flush {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}

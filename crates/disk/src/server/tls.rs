@@ -1,0 +1,74 @@
+//! Reading a directory of certificates, laid out as for nbdkit.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::ring::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig};
+
+use crate::certificates::{AUTHORITY_CERTIFICATE, read_pem};
+use crate::config::Access;
+use crate::error::{Error, Explain, Result};
+
+const WAY_OUT: &str = "make a set with `unladen disk certs DIR`, and give --tls-certificates DIR";
+
+pub fn configure(access: &Access) -> Result<Arc<ServerConfig>> {
+    let directory = access.tls_certificates.clone().unwrap_or_else(default_directory);
+    let attempt = format!("cannot use the certificates in {}", directory.display());
+    let provider = Arc::new(default_provider());
+    let verifier = if access.tls_verify_peer {
+        let mut authorities = RootCertStore::empty();
+        for certificate in load::<CertificateDer>(&directory, AUTHORITY_CERTIFICATE)? {
+            authorities.add(certificate).during(&attempt)?;
+        }
+        let revocations: Vec<CertificateRevocationListDer> = match "ca-crl.pem" {
+            name if directory.join(name).symlink_metadata().is_ok() => load(&directory, name)?,
+            _ => Vec::new(),
+        };
+        WebPkiClientVerifier::builder_with_provider(authorities.into(), provider.clone())
+            .with_crls(revocations)
+            .allow_unknown_revocation_status()
+            .build()
+            .during(&attempt)?
+    } else {
+        WebPkiClientVerifier::no_client_auth()
+    };
+    let chain = load(&directory, "server-cert.pem")?;
+    let key = load::<PrivateKeyDer>(&directory, "server-key.pem")?.remove(0);
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .during(&attempt)?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)
+        .explain(attempt, "check that server-key.pem is the key of server-cert.pem")?;
+    // Ours start with AES-GCM. GnuTLS's may start with ChaCha20, which is several times slower.
+    config.ignore_client_order = true;
+    (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+    Ok(Arc::new(config))
+}
+
+/// Where nbdkit looks.
+fn default_directory() -> PathBuf {
+    let Some(home) = std::env::home_dir().filter(|_| !rustix::process::geteuid().is_root()) else {
+        return "/etc/pki/nbdkit".into();
+    };
+    let second = home.join(".config/pki/nbdkit");
+    Some(home.join(".pki/nbdkit")).filter(|first| first.exists()).unwrap_or(second)
+}
+
+/// At least one.
+fn load<T: PemObject>(directory: &Path, name: &str) -> Result<Vec<T>> {
+    let path = directory.join(name);
+    let attempt = format!("cannot read {}", path.display());
+    let text = read_pem(&path).explain(&attempt, WAY_OUT)?;
+    let items: Result<Vec<T>, _> = T::pem_slice_iter(text.as_bytes()).collect();
+    match items.explain(&attempt, WAY_OUT)? {
+        none if none.is_empty() => Err(Error(format!(
+            "{attempt}: it has no unencrypted PEM section of the right kind; {WAY_OUT}"
+        ))),
+        items => Ok(items),
+    }
+}

@@ -1,0 +1,86 @@
+//! Blocks in a file that has no name, so that nothing is left when the server is killed.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+use super::blocks::{BLOCK, Blocks};
+use super::file::{Flusher, PUNCH, read_ahead};
+use super::medium::{Medium, Shelf};
+
+pub struct UnnamedFile {
+    file: Arc<File>,
+    flusher: Flusher,
+}
+
+impl UnnamedFile {
+    pub fn new(directory: &Path, size: u64) -> io::Result<Self> {
+        let file = tempfile::tempfile_in(directory)?;
+        file.set_len(size.next_multiple_of(BLOCK as u64).min(i64::MAX as u64))?;
+        Ok(Self { file: Arc::new(file), flusher: Flusher::default() })
+    }
+
+    pub(super) fn file_shelf(&self, start: u64) -> FileShelf {
+        FileShelf { file: self.file.clone(), start }
+    }
+}
+
+impl Medium for UnnamedFile {
+    fn is_in_memory(&self) -> bool {
+        false
+    }
+
+    fn shelf(&self, start: u64) -> io::Result<Box<dyn Shelf>> {
+        Ok(Box::new(self.file_shelf(start)))
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        self.flusher.flush(&self.file)
+    }
+
+    fn prefetch(&self, range: Range<u64>) {
+        read_ahead(&self.file, range);
+    }
+}
+
+pub struct FileShelf {
+    file: Arc<File>,
+    start: u64,
+}
+
+impl FileShelf {
+    fn allocate(&self, mode: FallocateFlags, run: Range<usize>) -> Result<(), Errno> {
+        fallocate(&self.file, mode, self.start + run.start as u64, run.len() as u64)
+    }
+}
+
+impl Shelf for FileShelf {
+    fn read(&mut self, at: usize, into: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(into, self.start + at as u64)
+    }
+
+    fn write(&mut self, at: usize, data: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(data, self.start + at as u64)
+    }
+
+    fn reserve(&mut self, blocks: Blocks) -> io::Result<()> {
+        match blocks.runs().try_for_each(|run| self.allocate(FallocateFlags::empty(), run)) {
+            // Filesystems without it write elsewhere each time, so nothing could promise room.
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn discard(&mut self, blocks: Blocks) {
+        for run in blocks.runs() {
+            // If this fails the room comes back with the disk's end, and nothing reads the bytes.
+            let _ = self.allocate(PUNCH, run);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `unladen disk`.
+
+mod certs;
+mod list;
+mod nbdkit;
+mod serve;
+mod server_options;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use crate::messages;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run an NBD server
+    #[command(after_help = "\
+Examples:
+  unladen disk serve --size 16G --run 'nbdinfo \"$uri\"'
+  unladen disk serve --size 64G --store disk --temporary --mkfs ext4 --quota 500G -U scratch.sock
+  unladen disk serve --base root.img --temporary --tls-certificates pki --tls-verify-peer -i 0.0.0.0
+
+It stays in the foreground, and listens on port 10809 of loopback unless told otherwise.")]
+    Serve(serve::Options),
+
+    /// Run an NBD server from one of nbdkit's command lines
+    #[command(args_override_self = true, infer_long_args = true, after_help = nbdkit::HELP)]
+    Nbdkit(nbdkit::Options),
+
+    /// Show the disks of your running servers
+    List(list::Options),
+
+    /// Make a certificate authority, and certificates for a server and its clients
+    #[command(after_help = "\
+Example:
+  unladen disk certs pki --host storage.example --client builder1 --client builder2
+
+Nothing that exists is replaced, so run it again to add clients.")]
+    Certs(certs::Options),
+}
+
+pub fn main(command: Command) -> anyhow::Result<ExitCode> {
+    let config = match command {
+        Command::Serve(options) => options.into_config(),
+        Command::Nbdkit(options) => options.into_config()?,
+        Command::List(options) => return list::main(options),
+        Command::Certs(options) => return certs::main(options),
+    };
+    Ok(unladen_disk::serve(config, |line| messages::notice(line))?.into())
+}
