@@ -6,6 +6,7 @@ mod negotiate;
 mod pacing;
 mod reads;
 mod transmit;
+mod waiting;
 mod writes;
 
 use std::io;

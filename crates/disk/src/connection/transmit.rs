@@ -4,14 +4,15 @@
 //! replies, no more of its requests are read.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::num::NonZeroU64;
+use std::time::Duration;
 
 use rustix::io::Errno as OsError;
 use unladen_nbd::{Command, Errno, Extent, Fault, Request, Session};
 
 use super::buffer::Buffer;
 use super::link::Link;
-use super::pacing::{POLL_FOR, Pacing};
+use super::pacing::Pacing;
 use super::reads::{LARGEST_EXACT_READ, Pipe};
 use super::violation;
 use crate::config::Flush;
@@ -24,8 +25,6 @@ use crate::store::{BLOCK, Clearing, Store};
 pub const PIECE: usize = 256 << 10;
 /// From this size it pays to spare a copy at the price of more system calls.
 pub const LARGE: usize = 64 << 10;
-/// A connection that has been silent for this long gives its buffers back.
-const IDLE_AFTER: Duration = Duration::from_secs(1);
 const MOST_EXTENTS: usize = 8192;
 
 /// Why a request was not carried out.
@@ -56,14 +55,14 @@ pub struct Transmission<'a> {
     /// How many of the requests in `input` have had their data asked for in advance.
     pub(super) prefetched: usize,
     /// The last request was a large write, so the next one's data is best left in the socket.
-    is_streaming: bool,
+    pub(super) is_streaming: bool,
     disk_id: &'a str,
     flush: Flush,
     /// Requests that are done but for a real flush, and when each started. They share one.
     awaiting_flush: Vec<(Request, Duration)>,
-    journal: Option<Journal<'a>>,
-    pacing: Pacing,
-    served_in_batch: u32,
+    pub(super) journal: Option<Journal<'a>>,
+    pub(super) pacing: Pacing,
+    pub(super) served_in_batch: u32,
     last_reported: Option<Errno>,
 }
 
@@ -98,6 +97,8 @@ impl<'a> Transmission<'a> {
     }
 
     pub fn run(mut self) -> io::Result<()> {
+        // The default of 50 µs is longer than a nap.
+        let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1000));
         let size = self.session.request_size();
         loop {
             match self.session.parse(&self.input) {
@@ -238,55 +239,5 @@ impl<'a> Transmission<'a> {
             }
         }
         self.send()
-    }
-
-    /// Receives until the input holds `least` bytes, taking no more than makes `most`.
-    pub(super) fn fill(&mut self, least: usize, most: usize) -> io::Result<()> {
-        while self.input.len() < least {
-            self.end_batch()?;
-            let wanted = most - self.input.len();
-            let served = std::mem::take(&mut self.served_in_batch);
-            let was_waiting = self.receive(wanted)?;
-            self.pacing.note_batch(served, was_waiting);
-            if !was_waiting && !self.poll(wanted)? {
-                self.sleep()?;
-                while !self.receive(wanted)? {
-                    self.sleep()?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self, most: usize) -> io::Result<bool> {
-        let length = self.link.receive(&mut self.input.room(most)[..most])?;
-        self.input.commit(length);
-        Ok(length > 0)
-    }
-
-    fn poll(&mut self, most: usize) -> io::Result<bool> {
-        if !self.pacing.should_poll() {
-            return Ok(false);
-        }
-        let started = Instant::now();
-        while started.elapsed() < POLL_FOR {
-            std::thread::yield_now();
-            if self.receive(most)? {
-                return Ok(true);
-            }
-        }
-        self.pacing.note_vain_poll();
-        Ok(false)
-    }
-
-    pub(super) fn sleep(&mut self) -> io::Result<()> {
-        if !self.link.await_input(Some(IDLE_AFTER))? {
-            self.input.shrink();
-            self.output.shrink();
-            self.pipe = None;
-            self.journal.iter_mut().for_each(Journal::shrink);
-            self.link.await_input(None)?;
-        }
-        Ok(())
     }
 }

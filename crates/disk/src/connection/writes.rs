@@ -32,7 +32,8 @@ impl Transmission<'_> {
             let into_block = offset as usize % BLOCK;
             if is_direct && self.input.is_empty() && into_block == 0 {
                 let most = left.min(CHUNK - offset as usize % CHUNK);
-                let length = self.await_arrival()?.min(most) / BLOCK * BLOCK;
+                self.end_batch()?;
+                let length = self.wait_for(|this| this.link.arrived())?.min(most) / BLOCK * BLOCK;
                 if length > 0 {
                     is_direct = self.receive_in_place(offset..offset + length as u64)?;
                     rest.start += if is_direct { length as u64 } else { 0 };
@@ -48,18 +49,6 @@ impl Transmission<'_> {
             self.store.write(offset, self.input.take(length)).map_err(Failure::Store)?;
         }
         Ok(())
-    }
-
-    /// How many bytes are in the socket, which is none only at its end.
-    fn await_arrival(&mut self) -> io::Result<usize> {
-        match self.link.arrived()? {
-            0 => {
-                self.end_batch()?;
-                self.sleep()?;
-                self.link.arrived()
-            }
-            length => Ok(length),
-        }
     }
 
     /// `false` if the store wants the data from a buffer.

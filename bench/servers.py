@@ -1,0 +1,109 @@
+"""Starting NBD servers side by side, and loading them with fio."""
+
+import contextlib
+import json
+import re
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+Figure = TypeVar("Figure")
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    socket: str
+
+    @property
+    def uri(self) -> str:
+        return f"nbd+unix:///?socket={self.socket}"
+
+    def cpu_seconds(self) -> float:
+        # The clock that clock_getcpuclockid(3) gives, which counts threads that have ended too.
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def megabytes(self, field: str = "VmRSS") -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+
+@contextlib.contextmanager
+def serving(commands: Mapping[str, str]) -> Iterator[dict[str, Server]]:
+    """Runs each command, with SOCKET replaced by a path of its own."""
+    with contextlib.ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        servers = {}
+        for number, (name, command) in enumerate(commands.items()):
+            socket = f"{directory}/{number}"
+            words = shlex.split(command.replace("SOCKET", socket))
+            process = stack.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            while not Path(socket).exists():
+                if process.poll() is not None:
+                    raise subprocess.CalledProcessError(process.returncode, words)
+                time.sleep(0.05)
+            servers[name] = Server(process.pid, socket)
+        yield servers
+
+
+@dataclass(frozen=True)
+class Load:
+    """What one run of fio achieved."""
+
+    per_second: float
+    cpu_microseconds: float
+
+
+def fio(server: Server, options: str, seconds: float | None = 2) -> Load:
+    """With no `seconds` it goes through the disk once."""
+    command = f"fio --name=load --ioengine=nbd --group_reporting --output-format=json {options}"
+    if seconds is not None:
+        command += f" --time_based --runtime={seconds * 1000:.0f}ms --norandommap --randrepeat=0"
+    before = server.cpu_seconds()
+    output = subprocess.check_output([*command.split(), f"--uri={server.uri}"], text=True)
+    cpu = server.cpu_seconds() - before
+    job = json.loads(output[output.index("{") :])["jobs"][0]
+    rate, count = (job["read"][key] + job["write"][key] for key in ("iops", "total_ios"))
+    return Load(rate, cpu / count * 1e6)
+
+
+def in_turns(
+    servers: Mapping[str, Server], measure: Callable[[Server], Figure], rounds: int
+) -> dict[str, list[Figure]]:
+    """Measures each server once a round, in an order that rotates."""
+    names = list(servers)
+    figures: dict[str, list[Figure]] = {name: [] for name in names}
+    for number in range(rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            figures[name].append(measure(servers[name]))
+    return figures
+
+
+def paired(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def show_loads(title: str, loads: Mapping[str, Sequence[Load]], peers: Sequence[str]) -> None:
+    """Prints a Markdown table, with ratios to the best of `peers` in each column."""
+    rates = {name: [load.per_second for load in runs] for name, runs in loads.items()}
+    costs = {name: [load.cpu_microseconds for load in runs] for name, runs in loads.items()}
+    fastest = max(peers, key=lambda name: statistics.median(rates[name]))
+    cheapest = min(peers, key=lambda name: statistics.median(costs[name]))
+    print(f"\n{title}, {len(rates[fastest])} rounds\n")
+    print("| Server | Thousands a second (range) | Ratio | CPU µs each | Ratio |")
+    print("|---|---|---|---|---|")
+    for name, own in rates.items():
+        middle, low, high = (f(own) / 1000 for f in (statistics.median, min, max))
+        print(
+            f"| {name} | {middle:.1f} ({low:.1f} to {high:.1f}) | {paired(own, rates[fastest]):.2f} "
+            f"| {statistics.median(costs[name]):.1f} | {paired(costs[name], costs[cheapest]):.2f} |",
+            flush=True,
+        )
