@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn a_client_with_one_request_at_a_time_is_polled_for_and_never_kept_waiting() {
         let mut pacing = Pacing::default();
-        assert_eq!(naps(&mut pacing, 1, 5000), []);
+        assert!(naps(&mut pacing, 1, 5000).is_empty());
         assert!(pacing.should_poll(false));
     }
 
@@ -95,7 +95,7 @@ mod tests {
     fn a_deep_queue_gets_naps_until_it_has_gone() {
         let mut pacing = Pacing::default();
         naps(&mut pacing, 1, 1);
-        assert_eq!(naps(&mut pacing, 32, 100), []);
+        assert!(naps(&mut pacing, 32, 100).is_empty());
         assert_eq!(naps(&mut pacing, 8, 100), [NAP; 100]);
         assert!(!pacing.should_poll(false) && pacing.should_poll(true));
         assert!(naps(&mut pacing, 1, 5000).len() <= 65);
