@@ -11,11 +11,12 @@ import socket
 import subprocess
 import tempfile
 
+import disks
 import jobs
 import weighing
 from workloads import PROJECT
 
-JOBS = jobs.JOBS | weighing.JOBS
+JOBS = jobs.JOBS | weighing.JOBS | disks.JOBS
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ Figure = TypeVar("Figure")
 
 @dataclass(frozen=True)
 class Server:
-    pid: int
+    process: subprocess.Popen[bytes]
     socket: str
 
     @property
@@ -27,11 +27,14 @@ class Server:
 
     def cpu_seconds(self) -> float:
         # The clock that clock_getcpuclockid(3) gives, which counts threads that have ended too.
-        return time.clock_gettime(~self.pid << 3 | 2)
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
+    def status(self, field: str) -> int:
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", text)[0])
 
     def megabytes(self, field: str = "VmRSS") -> float:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
+        return self.status(field) * 1024 / 1e6
 
 
 @contextlib.contextmanager
@@ -49,7 +52,7 @@ def serving(commands: Mapping[str, str]) -> Iterator[dict[str, Server]]:
                 if process.poll() is not None:
                     raise subprocess.CalledProcessError(process.returncode, words)
                 time.sleep(0.05)
-            servers[name] = Server(process.pid, socket)
+            servers[name] = Server(process, socket)
         yield servers
 
 

@@ -3,6 +3,7 @@
 mod accounting;
 mod compare;
 mod descriptors;
+mod disk;
 mod docker;
 mod doctor;
 mod flushes;
@@ -21,6 +22,13 @@ fn main() -> std::process::ExitCode {
         accounting::CASES,
         compare::CASES,
         descriptors::CASES,
+        disk::access::CASES,
+        disk::clients::CASES,
+        disk::faults::CASES,
+        disk::nbdkit::CASES,
+        disk::operation::CASES,
+        disk::stores::CASES,
+        disk::temporary::CASES,
         docker::CASES,
         doctor::CASES,
         flushes::CASES,

@@ -9,6 +9,7 @@ compile_error!("unladen runs on Linux, on x86-64 and AArch64");
 pub mod descriptors;
 pub mod flush;
 pub mod loop_device;
+mod math;
 pub mod network;
 pub mod pages;
 pub mod process;

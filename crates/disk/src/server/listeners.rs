@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixListener;
@@ -16,6 +16,7 @@ use crate::config::{Access, Config};
 use crate::endpoint::{Endpoint, NBD_PORT};
 use crate::error::{Error, Explain, Result, refuse_if};
 
+const FIRST_INHERITED: RawFd = 3;
 const BACKLOG: i32 = 4096;
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl Listeners {
     pub fn inherited(access: &Access) -> Result<Self> {
         let attempt = "cannot use the sockets of LISTEN_FDS";
         let mut listeners = Self::default();
-        for number in sd_notify::listen_fds().during(attempt)? {
+        for number in (FIRST_INHERITED..).take(inherited_count()) {
             refuse_if(
                 access.unix.is_some() || access.ipaddr.is_some() || access.port.is_some(),
                 "the server was started with its sockets; leave out -U, -i and -p",
@@ -116,6 +117,12 @@ impl Listeners {
         }
         Ok(())
     }
+}
+
+fn inherited_count() -> usize {
+    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    let is_ours = number("LISTEN_PID") == Some(std::process::id());
+    number("LISTEN_FDS").filter(|_| is_ours).unwrap_or(0) as usize
 }
 
 fn tcp_endpoint(address: SocketAddr, name: Option<&str>) -> Endpoint {

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -18,7 +17,9 @@ const WAY_OUT: &str = "make a set with `unladen disk certs DIR`, and give --tls-
 pub fn configure(access: &Access) -> Result<Arc<ServerConfig>> {
     let directory = access.tls_certificates.clone().unwrap_or_else(default_directory);
     let attempt = format!("cannot use the certificates in {}", directory.display());
-    let provider = Arc::new(default_provider());
+    // aws-lc has the post-quantum key exchange that ring lacks, but slows the start of every job.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = if access.tls_verify_peer {
         let mut authorities = RootCertStore::empty();
         for certificate in load::<CertificateDer>(&directory, AUTHORITY_CERTIFICATE)? {

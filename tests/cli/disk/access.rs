@@ -1,0 +1,135 @@
+//! Who may connect, and TLS.
+
+use super::{LIBNBD, NBDINFO};
+use crate::harness::Need::{Other, Root, Tool};
+use crate::harness::cases;
+
+const NETWORK_NAMESPACES: crate::harness::Need =
+    Other("network namespaces", "unshare -n ip link set lo up");
+
+/// Runs a script on a network of its own, where 192.0.2.1 and 192.0.2.2 are this host's too.
+fn apart(script: &str) -> String {
+    format!(
+        "cat >script <<'END'
+        . \"$FIXTURES/helpers.sh\"
+        ip link set lo up; ip address add 192.0.2.1/32 dev lo; ip address add 192.0.2.2/32 dev lo
+        {script}\nEND\nunshare -n bash -euo pipefail script"
+    )
+}
+
+cases! {
+    #[needs(Root, NETWORK_NAMESPACES, NBDINFO, Tool("ss"))]
+    fn by_default_it_listens_on_loopback_alone(sh: &Shell) {
+        sh.prints(
+            &apart(r#"serve_at --size 1M; echo $uri; nbdinfo --size nbd://localhost
+                ss -Htln | awk '{print $4}' | grep -vc -e '^127.0.0.1:' -e '^\[::1\]:' || :
+                status unladen disk serve --size 1M"#),
+            "nbd://localhost:10809/ 1048576 0 125",
+        )
+        .says("cannot listen on 127.0.0.1:10809: Address already in use");
+    }
+
+    #[needs(Root, NETWORK_NAMESPACES, NBDINFO)]
+    fn another_address_needs_an_allow_list_or_verified_tls(sh: &Shell) {
+        sh.prints(
+            &apart(r#"unladen disk certs pki --host 192.0.2.1
+                for options in '-i 0.0.0.0' '-i ::' '-i 192.0.2.1 --tls=require --tls-certificates pki' \
+                    '-i 192.0.2.1 --tls=on --tls-certificates pki --tls-verify-peer' '--metrics 0.0.0.0:9810'; do
+                    status unladen disk serve --size 1M $options --run true
+                done
+                unladen disk serve --size 1M -i 192.0.2.1 --tls-certificates pki --tls-verify-peer --run 'nbdinfo --size "$uri"'
+                serve_at --size 2M -i 0.0.0.0 --allow 10.0.0.0/8,192.0.2.2
+                for host in 192.0.2.2 192.0.2.1 127.0.0.1; do nbdinfo --size nbd://$host || echo refused; done
+                cat server.log >&2"#),
+            "125 125 125 125 125 1048576 2097152 refused refused",
+        )
+        .says("say who may with --allow CIDR")
+        .says("refused 192.0.2.1, which --allow leaves out");
+    }
+
+    #[needs(LIBNBD)]
+    fn tls_is_off_offered_or_required(sh: &Shell) {
+        sh.prints(
+            r#"unladen disk certs pki
+            for mode in off on REQUIRE; do
+                serve_tcp --size 1M --tls=$mode --tls-certificates pki
+                client "print(*[outcome(connect, uri=f'{scheme}://localhost:$port', certificates='pki') == 'ok' for scheme in ('nbd', 'nbds')])"
+                stop
+            done"#,
+            "True False True True False True",
+        );
+    }
+
+    #[needs(LIBNBD)]
+    fn a_certificate_is_a_tenant_with_its_own_names_and_quota(sh: &Shell) {
+        sh.prints(
+            r#"unladen disk certs pki --client alice; unladen disk certs pki --client bob,alice
+            unladen disk certs other --client alice; cp pki/ca-cert.pem other/clients/alice
+            mkdir anonymous; cp pki/ca-cert.pem anonymous
+            serve_tcp --size 1G --temporary --tenant-quota 1M --tls-certificates pki --tls-verify-peer; client "
+def of(who): return connect('job', certificates=f'pki/clients/{who}')
+alice, bob = of('alice'), of('bob')
+alice.pwrite(b'a' * M, 0)
+print(of('alice').pread(1, 0)[0], bob.pread(1, 0)[0], outcome(alice.pwrite, b'a', M), outcome(bob.pwrite, b'b', M))
+print(*[outcome(connect, 'job', certificates=who) == 'ok' for who in ('anonymous', 'other/clients/alice')])
+print(outcome(connect, uri='nbd://localhost:$port') == 'ok', *[disk['tenant'] for disk in listed()])""#,
+            "97 0 ENOSPC ok False False False alice bob",
+        );
+    }
+
+    #[needs(LIBNBD)]
+    fn what_is_sent_in_the_clear_behind_starttls_is_not_obeyed(sh: &Shell) {
+        sh.prints(
+            r#"unladen disk certs pki; serve --size 1M --tls=require --tls-certificates pki; client "
+bare = Bare()
+bare.socket.sendall(b'\0\0\0\3IHAVEOPT\0\0\0\5\0\0\0\0' + b'IHAVEOPT\0\0\0\1\0\0\0\0')
+alert = bare.receive(27)[20:]
+print(alert[0], bare.is_closed())""#,
+            "21 True",
+        );
+    }
+
+    #[needs(NBDINFO, Tool("certtool"), Tool("nbdkit"))]
+    fn certificates_and_revocations_pass_between_us_and_nbdkit(sh: &Shell) {
+        sh.prints(
+            r#"
+            unladen disk certs pki; stat -c %a pki/*-key.pem
+            nbdkit -U - --tls=require --tls-certificates=pki --tls-verify-peer memory 1M --run \
+                'nbdinfo --size "nbds+unix://localhost/?socket=$unixsocket&tls-certificates=pki"'
+            rm -r pki; mkdir pki; cd pki
+            for role in ca server client; do certtool --generate-privkey --bits 2048 >$role-key.pem; done
+            printf 'cn = authority\nca\ncert_signing_key\ncrl_signing_key\n' >ca.info
+            certtool --generate-self-signed --load-privkey ca-key.pem --template ca.info --outfile ca-cert.pem
+            ca='--load-ca-certificate ca-cert.pem --load-ca-privkey ca-key.pem'
+            for role in server client; do
+                printf 'cn = localhost\ntls_www_%s\nencryption_key\nsigning_key\n' $role >$role.info
+                certtool --generate-certificate $ca --load-privkey $role-key.pem --template $role.info --outfile $role-cert.pem
+            done
+            size() { status unladen disk serve --size 2M -p 0 --tls-certificates . --tls-verify-peer --run 'nbdinfo --size "$uri"'; }
+            size
+            sed -i '1s/^/\xef\xbb\xbf/; s/$/\r\n/' server-cert.pem server-key.pem; size
+            printf 'crl_next_update = 9\ncrl_number = 1\n' >crl.info
+            certtool --generate-crl $ca --load-certificate client-cert.pem --template crl.info --outfile ca-crl.pem; size"#,
+            "600 600 600 1048576 2097152 0 2097152 0 1",
+        )
+        .says("Revoked");
+    }
+
+    fn bad_certificates_are_named_and_none_is_ever_replaced(sh: &Shell) {
+        sh.prints("unladen disk certs pki; cp -r pki before; unladen disk certs pki; diff -r pki before", "");
+        let serve = "unladen disk serve --size 1M --run true --tls-certificates";
+        for (command, message) in [
+            (format!("{serve} none"), "cannot read none/server-cert.pem"),
+            (format!("{serve} pki --tls=off --tls-verify-peer"), "use --tls=require"),
+            ("unladen disk certs pki --host elsewhere".into(), "move server-cert.pem"),
+            ("unladen disk certs new --host 'a b'".into(), "neither a host name nor an address"),
+            ("unladen disk certs pki --client ../up".into(), "cannot name a client"),
+            (format!("cp pki/client-key.pem pki/server-key.pem; status {serve} pki"), "is the key of"),
+            (format!("echo junk >pki/server-key.pem; status {serve} pki"), "no unencrypted PEM section"),
+            ("cp pki/client-key.pem pki/ca-key.pem; status unladen disk certs pki --client a".into(), "is not the key"),
+        ] {
+            let script = if command.contains("status") { command } else { format!("status {command}") };
+            sh.prints(&script, "125").says(message);
+        }
+    }
+}

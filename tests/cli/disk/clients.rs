@@ -1,0 +1,171 @@
+//! The protocol, as other people's clients speak it.
+
+use super::{LIBNBD, NBDINFO, STORES};
+use crate::harness::Need::Tool;
+use crate::harness::{Shell, cases};
+
+/// Runs a script against each store, and against each way to connect. It is given `$uri`.
+fn everywhere(sh: &Shell, script: &str) {
+    sh.prints(&format!("unladen disk certs pki; cat >script <<'END'\n{script}\nEND"), "");
+    let tls = "--tls=require --tls-certificates pki --tls-verify-peer";
+    let stores = STORES.map(|store| format!("--size 64M {store}"));
+    let ways = ["-p 0".into(), format!("-p 0 {tls}"), format!("-U - {tls}")]
+        .map(|way| format!("--size 64M {way}"));
+    for options in stores.iter().chain(&ways).map(String::as_str).chain(["--file image"]) {
+        let serve = format!("unladen disk serve {options} --run 'bash -euo pipefail script >&2'");
+        sh.prints(&format!("rm -f image; truncate -s 64M image; {serve}"), "");
+    }
+}
+
+cases! {
+    #[needs(NBDINFO, Tool("nbdcopy"))]
+    fn nbdcopy_gets_back_what_it_put_with_its_holes(sh: &Shell) {
+        sh.prints("truncate -s 64M source
+            head -c 9000001 /dev/urandom | dd of=source bs=1M seek=3 conv=notrunc status=none", "");
+        everywhere(sh, r#"
+            nbdinfo --can multi-conn "$uri"
+            nbdcopy --connections=4 --threads=4 --flush source "$uri"
+            nbdcopy "$uri" - | cmp - source
+            nbdcopy --request-size=33554432 --queue-size=33554432 --no-extents "$uri" - | cmp - source
+            [ "$(nbdinfo --map "$uri" | awk '{printf $4 " "}')" = 'hole,zero data hole,zero ' ]"#);
+    }
+
+    #[needs(Tool("qemu-img"), Tool("qemu-io"))]
+    fn qemu_keeps_a_qcow2_image_and_patterns_there(sh: &Shell) {
+        sh.prints("head -c 5M /dev/urandom >source", "");
+        everywhere(sh, r#"
+            at=driver=nbd,server.type=unix,server.path=$unixsocket
+            [ -z "$port" ] || at=driver=nbd,server.type=inet,server.host=localhost,server.port=$port
+            credentials=()
+            if [ -n "${tls-}" ]; then
+                credentials=(--object tls-creds-x509,id=pki,endpoint=client,dir=pki)
+                at=$at,tls-creds=pki,tls-hostname=localhost
+            fi
+            qemu-io "${credentials[@]}" --image-opts "$at,discard=unmap" \
+                -c 'write -P 1 1000 3M' -c 'write -f -P 2 4095 2' -c 'write -z -u 1M 70001' \
+                -c 'discard 2M 1M' -c 'aio_write -P 3 8M 32M' -c aio_flush -c 'read -P 3 8M 32M' \
+                -c 'read -P 0 0 1000' -c 'read -P 2 4095 2' -c 'read -P 1 4097 1000k' -c 'read -P 0 1M 70001'
+            qemu-img convert -O qcow2 source source.qcow2
+            qemu-img convert "${credentials[@]}" -n -f raw source.qcow2 --target-image-opts "$at"
+            inside=driver=qcow2,file.${at//,/,file.}
+            qemu-img compare "${credentials[@]}" --image-opts "$inside" driver=file,filename=source
+            qemu-img map "${credentials[@]}" --image-opts --output=json "$at" | grep '"zero": true'"#);
+    }
+
+    #[needs(Tool("fio"))]
+    fn fio_verifies_mixed_sizes_on_several_connections(sh: &Shell) {
+        everywhere(sh, r#"
+            # fio takes certificates only from the usual place, which for root is not a test's.
+            . "$FIXTURES/helpers.sh"; mkdir -p .pki; cp -rT pki .pki/libnbd
+            chmod -R a+rwX .pki "${unixsocket%/socket}" 2>/dev/null || :
+            ordinary env HOME="$PWD" fio --name=verify --ioengine=nbd --uri="${uri%?tls-certificates=*}" \
+                --rw=randrw --bsrange=512-384k --iodepth=16 --verify_state_save=0 \
+                --numjobs=4 --size=16M --offset_increment=16M --verify=crc32c --verify_fatal=1 --loops=2"#);
+    }
+
+    #[needs(LIBNBD)]
+    fn reads_tell_holes_and_status_tells_provisioned_zeroes(sh: &Shell) {
+        for store in STORES {
+            sh.prints(
+                &format!(r#"serve --size 1T {store}; client "
+h = connect()
+h.pwrite(b'x', 5000)
+h.zero(4*K, 12*K, nbd.CMD_FLAG_NO_HOLE | nbd.CMD_FLAG_FAST_ZERO)
+h.cache(M, 0)
+print(*chunks(h, 20*K), *chunks(h, 20*K, 0, nbd.CMD_FLAG_DF))
+print(*extents(h, G), *extents(h, 100, 4*K, nbd.CMD_FLAG_REQ_ONE))
+h.trim(4*G - 1, 0)
+print(*extents(h, G))"; stop"#),
+                "hole:0+4096 data:4096+4096 hole:8192+4096 hole:12288+4096 hole:16384+4096 data:0+20480
+                 4096 3 4096 0 4096 3 4096 2 1073725440 3  100 0  1073741824 3",
+            );
+        }
+    }
+
+    #[needs(LIBNBD)]
+    fn the_largest_payload_works_in_every_form_of_reply(sh: &Shell) {
+        for store in STORES {
+            sh.prints(
+                &format!(r#"serve --size 64M {store}; client "
+data = os.urandom(32*M)
+connect().pwrite(data, 4001)
+h = connect()
+print(connect(structured=False).pread(32*M, 4001) == data, h.pread(32*M, 4001) == data)
+print(h.pread_structured(32*M, 4000, lambda *_: 0, nbd.CMD_FLAG_DF) == b'\0' + data[:-1])"; stop"#),
+                "True True True",
+            );
+        }
+    }
+
+    #[needs(LIBNBD)]
+    fn bad_requests_get_their_errors_and_the_connection_lives(sh: &Shell) {
+        sh.prints(
+            r#"serve --size 1M; client "
+for h in connect(), connect(structured=False):
+    print(outcome(h.pread, 2, M - 1), outcome(h.pwrite, bytes(M), 1), outcome(h.zero, 2, M - 1))
+    print(outcome(h.trim, 2, M - 1), outcome(h.pread, 1, 0, 1 << 12), outcome(h.pread, 1, 0, nbd.CMD_FLAG_FUA))
+bare = Bare().go()
+print(bare.send(99).error(), bare.send(WRITE, 0, 3, 1 << 9, b'abc').error(), bare.send(FLUSH).error())"
+            stop; serve --size 1M -r; client "
+h = connect()
+print(h.is_read_only(), outcome(h.pwrite, b'x', 0), outcome(h.trim, 1, 0), outcome(h.zero, 1, 0), h.pread(1, 0)[0])""#,
+            "EINVAL ENOSPC ENOSPC EINVAL EINVAL ok  EINVAL ENOSPC ENOSPC EINVAL EINVAL ok  22 22 0
+             True EPERM EPERM EPERM 0",
+        );
+    }
+
+    #[needs(LIBNBD, NBDINFO)]
+    fn old_clients_listing_and_aborting_work(sh: &Shell) {
+        sh.prints(
+            r#"serve --size 1M; nbdinfo --list "$uri" | grep -E '^export|block_size'; client "
+for flags in 0, nbd.HANDSHAKE_FLAG_NO_ZEROES:
+    h = nbd.NBD()
+    h.set_handshake_flags(flags)
+    h.connect_unix('sock')
+    print(h.get_protocol(), h.get_size(), h.pread(1, 0)[0])
+bare = Bare()
+bare.socket.sendall(b'\0\0\0\1')
+print(hex(bare.option(1234, bytes(M))), bare.option(2), bare.is_closed())""#,
+            r#"export="": block_size_minimum: 1 block_size_preferred: 4096 block_size_maximum: 33554432
+               newstyle 1048576 0 newstyle 1048576 0 0x80000001 1 True"#,
+        );
+    }
+
+    #[needs(LIBNBD)]
+    fn extended_headers_reach_past_four_gigabytes(sh: &Shell) {
+        sh.prints(
+            r#"serve --size 1T; client "
+bare = Bare().go(extended=True)
+print(*bare.send(WRITE, 8*G, 2, 32, b'ab').chunk())
+print(bare.send(READ, 8*G, 2).chunk()[2][8:], *struct.unpack('>II6Q', bare.send(STATUS, 0, 16*G).chunk()[2]))
+print(bare.send(STATUS, 0, 4, 32, b'junk').chunk()[2][3], bare.send(ZERO, 0, 1024*G).chunk()[1])
+print(*struct.unpack('>II2Q', bare.send(STATUS, 0, 1024*G).chunk()[2]))""#,
+            "1 0 b'' b'ab' 1 3 8589934592 3 4096 0 8589930496 3 22 0 1 1 1099511627776 3",
+        );
+    }
+
+    #[needs(LIBNBD)]
+    fn requests_before_a_disconnect_finish_however_they_are_cut_up(sh: &Shell) {
+        for store in STORES {
+            sh.prints(
+                &format!(r#"serve --size 8M {store}; client "
+import random
+random.seed(1)
+bare, model, stream = Bare().go(), bytearray(8*M), b''
+for _ in range(30):
+    offset = random.choice([4096, 1]) * random.randrange(1500)
+    data = random.randbytes(random.choice([100, 64*K, 256*K, 700001]))
+    stream += bare.header(WRITE, offset, len(data)) + data
+    model[offset:offset + len(data)] = data
+stream += bare.header(DISCONNECT)
+while stream:
+    cut = random.choice([1, 30, 5000, 70000, 300000])
+    bare.socket.sendall(stream[:cut])
+    stream = stream[cut:]
+    time.sleep(0.001)
+print(sum(bare.error() for _ in range(30)), bare.is_closed(), connect().pread(8*M, 0) == model)"; stop"#),
+                "0 True True",
+            );
+        }
+    }
+}
