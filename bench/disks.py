@@ -177,6 +177,7 @@ def crowds() -> None:
     with image_in_memory() as image:
         for name, command in memory_servers(image).items():
             with serving({name: command}) as servers, contextlib.ExitStack() as clients:
+                before = servers[name].megabytes()
                 for _ in range(1000):
                     client = clients.enter_context(connect(servers[name]))
                     ask_to_read(client, 4096)
@@ -185,7 +186,7 @@ def crowds() -> None:
                 idle, threads = servers[name].megabytes(), servers[name].status("Threads")
             with serving({name: command}) as servers:
                 more, ending = neglect(servers[name])
-            print(f"| {name} | {idle:.0f} MB | {threads} | {more:.0f} MB | {ending} |", flush=True)
+            print(f"| {name} | {before:.0f} to {idle:.0f} MB | {threads} | {more:.0f} MB | {ending} |", flush=True)
 
 
 def neglect(server: Server) -> tuple[float, str]:

@@ -32,11 +32,17 @@ pub struct Pacing {
     /// The most requests that came at once, since the last sounding.
     depth: u32,
     believed_for: u32,
+    /// For so many more batches, the queue may be draining for a flush.
+    drains_for: u32,
 }
 
 impl Pacing {
     /// How long to stay away, now that a batch of so many requests has been answered.
     pub fn nap_after(&mut self, batch: u32) -> Duration {
+        if self.drains_for > 0 {
+            self.drains_for -= 1;
+            return Duration::ZERO;
+        }
         self.depth = self.depth.max(batch);
         if self.believed_for == 0 {
             self.believed_for = BELIEVED_FOR;
@@ -59,6 +65,11 @@ impl Pacing {
         let is_skipped = self.polls_to_skip > 0;
         self.polls_to_skip -= u32::from(is_skipped);
         !is_skipped
+    }
+
+    /// A client empties its queue before a flush, so one that flushes often waits on the server.
+    pub fn note_flush(&mut self) {
+        (self.depth, self.drains_for) = (0, BELIEVED_FOR / 16);
     }
 
     pub fn note_poll(&mut self, was_answered: bool) {
@@ -100,6 +111,16 @@ mod tests {
         assert!(!pacing.should_poll(false) && pacing.should_poll(true));
         assert!(naps(&mut pacing, 1, 5000).len() <= 65);
         assert!(pacing.should_poll(false));
+    }
+
+    #[test]
+    fn a_client_that_flushes_often_is_polled_for_however_deep_its_queue() {
+        let mut pacing = Pacing::default();
+        for _ in 0..1000 {
+            pacing.note_flush();
+            assert!([32, 8, 1].iter().all(|&batch| naps(&mut pacing, batch, 1).is_empty()));
+            assert!(pacing.should_poll(false));
+        }
     }
 
     #[test]

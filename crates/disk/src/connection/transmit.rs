@@ -5,7 +5,7 @@
 
 use std::io;
 use std::num::NonZeroU64;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno as OsError;
 use unladen_nbd::{Command, Errno, Extent, Fault, Request, Session};
@@ -25,6 +25,8 @@ use crate::store::{BLOCK, Clearing, Store};
 pub const PIECE: usize = 256 << 10;
 /// From this size it pays to spare a copy at the price of more system calls.
 pub const LARGE: usize = 64 << 10;
+/// Replies go out in the middle of a slow batch, so that the client works meanwhile.
+const LONGEST_KEPT: Duration = Duration::from_micros(40);
 const MOST_EXTENTS: usize = 8192;
 
 /// Why a request was not carried out.
@@ -63,6 +65,7 @@ pub struct Transmission<'a> {
     pub(super) journal: Option<Journal<'a>>,
     pub(super) pacing: Pacing,
     pub(super) served_in_batch: u32,
+    replies_kept_since: Option<Instant>,
     last_reported: Option<Errno>,
 }
 
@@ -92,6 +95,7 @@ impl<'a> Transmission<'a> {
             journal,
             pacing: Pacing::default(),
             served_in_batch: 0,
+            replies_kept_since: None,
             last_reported: None,
         })
     }
@@ -107,10 +111,18 @@ impl<'a> Transmission<'a> {
                 Ok(Some(request)) => {
                     self.input.take(size);
                     self.serve(&request)?;
+                    if !self.input.is_empty() && self.is_keeping_replies_too_long() {
+                        self.send()?;
+                    }
                 }
                 Err(cause) => return self.end_batch().and(Err(violation(cause))),
             }
         }
+    }
+
+    fn is_keeping_replies_too_long(&mut self) -> bool {
+        let now = Instant::now();
+        now - *self.replies_kept_since.get_or_insert(now) > LONGEST_KEPT
     }
 
     fn serve(&mut self, request: &Request) -> io::Result<()> {
@@ -158,7 +170,8 @@ impl<'a> Transmission<'a> {
                 let most = if only_one { 1 } else { MOST_EXTENTS };
                 return self.store.extents(range, most).map_err(Failure::Store);
             }
-            Command::Flush | Command::Disconnect | Command::Unknown => {}
+            Command::Flush => self.pacing.note_flush(),
+            Command::Disconnect | Command::Unknown => {}
         }
         Ok(Vec::new())
     }
@@ -222,6 +235,7 @@ impl<'a> Transmission<'a> {
         if let Some(journal) = &mut self.journal {
             journal.hand_over();
         }
+        self.replies_kept_since = None;
         self.link.send(self.output.take_all())
     }
 

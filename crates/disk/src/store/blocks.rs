@@ -39,7 +39,7 @@ impl Blocks {
     }
 
     pub fn is_empty(self) -> bool {
-        self == Self::NONE
+        self.0.iter().fold(0, |any, word| any | word) == 0
     }
 
     pub fn bytes(self) -> usize {

@@ -14,6 +14,9 @@ use super::blocks::{BLOCK, Blocks};
 use super::file::{Flusher, PUNCH, read_ahead};
 use super::medium::{Medium, Shelf};
 
+/// The page cache keeps a write as one unit, and ext4 walks all of a unit to change one block of it.
+const LONGEST_WRITE: usize = 64 << 10;
+
 pub struct UnnamedFile {
     file: Arc<File>,
     flusher: Flusher,
@@ -66,7 +69,9 @@ impl Shelf for FileShelf {
     }
 
     fn write(&mut self, at: usize, data: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(data, self.start + at as u64)
+        let offsets = (self.start + at as u64..).step_by(LONGEST_WRITE);
+        let mut parts = data.chunks(LONGEST_WRITE).zip(offsets);
+        parts.try_for_each(|(part, offset)| self.file.write_all_at(part, offset))
     }
 
     fn reserve(&mut self, blocks: Blocks) -> io::Result<()> {
