@@ -106,9 +106,6 @@ impl Session {
             Err(Violation("a request lacks its magic number"))
         } else if request.payload > LARGEST_PAYLOAD {
             Err(Violation("a request carries more than 32 MiB"))
-        } else if request.command == Command::Write && request.payload != request.length {
-            // Whether data follows is anyone's guess, and data must not be read as requests.
-            Err(Violation("an extended write does not declare its payload"))
         } else {
             Ok(Some(request))
         }
@@ -119,10 +116,10 @@ impl Session {
         let (magic, flags, number) = (fields.u32()?, fields.u16()?, fields.u16()?);
         let (cookie, offset) = (fields.u64()?, fields.u64()?);
         let has = |flag| flags & flag != 0;
-        let (length, has_payload) = match self.style {
-            Style::Extended => (fields.u64()?, has(flag::PAYLOAD_LENGTH)),
-            _ => (fields.u32()?.into(), number == command::WRITE),
-        };
+        let is_extended = self.style == Style::Extended;
+        let length = if is_extended { fields.u64()? } else { fields.u32()?.into() };
+        // An extended write should have the flag too, but qemu's do not.
+        let has_payload = number == command::WRITE || (is_extended && has(flag::PAYLOAD_LENGTH));
         let may_fragment = self.style != Style::Simple && !has(flag::DONT_FRAGMENT);
         let command = match number {
             command::READ => Command::Read { may_fragment },

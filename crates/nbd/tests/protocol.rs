@@ -80,7 +80,7 @@ fn what_cannot_be_followed_ends_the_connection() {
     let extended = session(Tls::Off, &[option(11, b""), go("")]);
     assert!(plain.parse(&request(Style::Extended, 0, 0, 0, 1)).is_err());
     assert!(plain.parse(&request(Style::Simple, 0, 1, 0, (32 << 20) + 1)).is_err());
-    assert!(extended.parse(&request(Style::Extended, 0, 1, 0, 1)).is_err());
+    assert!(extended.parse(&request(Style::Extended, 32, 7, 0, 1 << 40)).is_err());
 }
 
 #[test]
@@ -194,6 +194,8 @@ fn extended_headers_carry_long_lengths_and_cannot_be_taken_back() {
     let session = session(Tls::Off, &options);
     assert_eq!([verdict(session, 0, 4, 0, SIZE), verdict(session, 32, 1, 0, 5)], [None, None]);
     assert_eq!(verdict(session, 32, 7, 0, 8), Some(Errno::Invalid));
+    let as_qemu_writes = session.parse(&request(Style::Extended, 0, 1, 0, 5)).unwrap().unwrap();
+    assert_eq!((as_qemu_writes.payload, session.check(&as_qemu_writes)), (5, Ok(())));
     let request = session.parse(&request(Style::Extended, 0, 7, 5, 1 << 36)).unwrap().unwrap();
     let reply =
         session.status(&request, &[Extent { length: 1 << 36, is_hole: false, is_zero: true }]);

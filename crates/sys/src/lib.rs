@@ -10,6 +10,7 @@ pub mod descriptors;
 pub mod flush;
 pub mod loop_device;
 mod math;
+pub mod memory;
 pub mod network;
 pub mod pages;
 pub mod process;

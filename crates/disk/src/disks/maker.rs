@@ -8,7 +8,7 @@ use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
 use super::format::{Formatter, copy_image};
-use super::{Disk, Tenant, identity, memory_limit};
+use super::{Disk, Tenant, identity};
 use crate::config::{Storage, StoreKind};
 use crate::error::{Explain, Result, refuse_if};
 use crate::notices::Notices;
@@ -42,7 +42,7 @@ impl Maker {
         }
         // A full disk is an error for one client, where full memory would end them all.
         let default_quota = match is_in_memory && storage.file.is_none() {
-            true => memory_limit::of_this_process() / 4 * 3,
+            true => unladen_sys::memory::limit() / 4 * 3,
             false => u64::MAX,
         };
         Ok(Self {

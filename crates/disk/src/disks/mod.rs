@@ -3,7 +3,6 @@
 mod format;
 pub mod identity;
 mod maker;
-mod memory_limit;
 mod tenants;
 
 use std::collections::HashMap;

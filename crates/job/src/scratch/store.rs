@@ -135,19 +135,5 @@ impl Store {
 
 /// Half of RAM or of our cgroup's limit, so that a job meets ENOSPC before the OOM killer.
 fn half_of_memory() -> u64 {
-    let machine = rustix::system::sysinfo();
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limit_files =
-        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
-            ("", path) => Some(("/sys/fs/cgroup", path, "memory.max")),
-            ("memory", path) => Some(("/sys/fs/cgroup/memory", path, "memory.limit_in_bytes")),
-            _ => None,
-        });
-    let limits = limit_files.flat_map(|(root, path, file)| {
-        Path::new(path).ancestors().filter_map(move |group| {
-            let text = std::fs::read_to_string(format!("{root}{}/{file}", group.display())).ok()?;
-            text.trim().parse().ok()
-        })
-    });
-    limits.fold(machine.totalram * u64::from(machine.mem_unit), u64::min) / 2
+    unladen_sys::memory::limit() / 2
 }

@@ -3,7 +3,8 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-pub fn of_this_process() -> u64 {
+/// The machine's memory, or our cgroup's limit if that is lower.
+pub fn limit() -> u64 {
     let machine = rustix::system::sysinfo();
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = of_groups(&groups, Path::new("/sys/fs/cgroup"));
