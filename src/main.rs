@@ -25,6 +25,7 @@ fn main() -> ExitCode {
             return if error.use_stderr() { unladen_job::Error::STATUS } else { 0 }.into();
         }
     };
+    unladen_job::internal::provide_remote_disks(disk::scratch_disk);
     let outcome = match cli.command {
         Command::Weigh(options) => weigh::main(options),
         Command::Doctor(options) => doctor::main(options),

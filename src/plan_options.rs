@@ -38,10 +38,11 @@ pub struct PlanOptions {
     keep_flush: Vec<PathBuf>,
 
     /// Show the job DIR's contents, and throw away what it writes there; dir=PATH places a disk
-    /// store, and copy=true copies DIR into the store in place of an overlay
+    /// store, copy=true copies DIR into the store in place of an overlay, store=URI may be repeated,
+    /// and trust=true has --keep copy set-id bits, capabilities and devices from such a store
     #[arg(
         long,
-        value_name = "DIR[,store=memory|disk][,size=SIZE][,...]",
+        value_name = "DIR[,store=memory|disk|NBD-URI][,size=SIZE][,...]",
         value_parser = OsStringValueParser::new().try_map(|word| Scratch::parse(&word)),
     )]
     scratch: Vec<Scratch>,

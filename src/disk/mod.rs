@@ -1,5 +1,6 @@
 //! `unladen disk`.
 
+mod attach;
 mod certs;
 mod list;
 mod nbdkit;
@@ -10,6 +11,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
+pub use self::attach::scratch_disk;
 use crate::messages;
 
 #[derive(Subcommand)]
@@ -28,6 +30,17 @@ It stays in the foreground, and listens on port 10809 of loopback unless told ot
     #[command(args_override_self = true, infer_long_args = true, after_help = nbdkit::HELP)]
     Nbdkit(nbdkit::Options),
 
+    /// Make a server's disk a block device, and print its path
+    #[command(after_help = "\
+Example:
+  device=$(unladen disk attach nbd://storage.example/NAME) && mount \"$device\" /mnt
+
+It needs root and nbd.ko. A process stays to reconnect, if the server can show that the disk is the same.")]
+    Attach(attach::Options),
+
+    /// Flush an attached device and release it
+    Detach(attach::DetachOptions),
+
     /// Show the disks of your running servers
     List(list::Options),
 
@@ -44,6 +57,8 @@ pub fn main(command: Command) -> anyhow::Result<ExitCode> {
     let config = match command {
         Command::Serve(options) => options.into_config(),
         Command::Nbdkit(options) => options.into_config()?,
+        Command::Attach(options) => return attach::attach(options),
+        Command::Detach(options) => return attach::detach(options),
         Command::List(options) => return list::main(options),
         Command::Certs(options) => return certs::main(options),
     };

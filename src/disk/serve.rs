@@ -139,7 +139,7 @@ impl Options {
 }
 
 /// A number alone is seconds. In any letter case `m` is minutes, where the library has months.
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let lower = text.trim().to_lowercase();
     let parsed = match lower.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

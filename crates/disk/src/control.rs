@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
-use unladen_sys::network::peer_user;
+use unladen_sys::network::peer;
 
 use crate::disks::identity;
 use crate::endpoint::Endpoint;
@@ -78,7 +78,7 @@ pub fn listen() -> io::Result<UnixListener> {
 }
 
 pub fn answer(stream: UnixStream, shared: &Shared) -> io::Result<()> {
-    if ![0, geteuid().as_raw()].contains(&peer_user(stream.as_fd())?) {
+    if ![0, geteuid().as_raw()].contains(&peer(stream.as_fd())?.uid) {
         return Ok(());
     }
     let quota = &shared.disks.maker.quota;
@@ -124,7 +124,7 @@ fn ask(name: &str) -> io::Result<Option<LiveServer>> {
         Err(rustix::io::Errno::CONNREFUSED) => return Ok(None),
         connected => connected?,
     }
-    if !geteuid().is_root() && peer_user(stream.as_fd())? != geteuid().as_raw() {
+    if !geteuid().is_root() && peer(stream.as_fd())?.uid != geteuid().as_raw() {
         return Ok(None);
     }
     Ok(Some(serde_json::from_reader(BufReader::new(stream.take(LONGEST_ANSWER)))?))

@@ -1,13 +1,13 @@
 //! Where a server listens, and the URIs that say so.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use unladen_nbd::Tls;
 
 use crate::config::Access;
+use crate::uri::Uri;
 
 pub const NBD_PORT: u16 = 10809;
 const URI_ESCAPED: &AsciiSet =
@@ -22,29 +22,20 @@ pub enum Endpoint {
 impl Endpoint {
     /// Where a URI, a socket's path or a port leads. A host's name is not kept.
     pub fn locate(text: &str) -> Option<Self> {
-        let tcp = |port| Self::Tcp { host: String::new(), port };
-        let path = match text.split_once("://") {
-            None if text.bytes().all(|byte| byte.is_ascii_digit()) => {
-                return text.parse().ok().map(tcp);
-            }
-            None => PathBuf::from(text),
-            Some((scheme, rest)) if scheme.ends_with("+unix") => {
-                let path = rest.split(['?', '&']).find_map(|part| part.strip_prefix("socket="))?;
-                OsString::from_vec(percent_decode_str(path).collect()).into()
-            }
-            Some((_, rest)) => {
-                let after_host = rest.split(['/', '?']).next()?.rsplit(']').next()?;
-                let port =
-                    after_host.split_once(':').map_or(Ok(NBD_PORT), |(_, port)| port.parse());
-                return port.ok().map(tcp);
-            }
+        let endpoint = match text.parse() {
+            Ok(port) => Self::Tcp { host: String::new(), port },
+            Err(_) if text.contains("://") => text.parse::<Uri>().ok()?.endpoint,
+            Err(_) => Self::Unix(text.into()),
         };
-        Some(Self::Unix(path.canonicalize().unwrap_or(path)))
+        Some(match endpoint {
+            Self::Tcp { port, .. } => Self::Tcp { host: String::new(), port },
+            Self::Unix(path) => Self::Unix(path.canonicalize().unwrap_or(path)),
+        })
     }
 
-    pub fn uri(&self, access: &Access, export: &str) -> String {
+    pub fn uri(&self, requires_tls: bool, export: &str) -> String {
         let escaped = |bytes| percent_encode(bytes, URI_ESCAPED);
-        let scheme = if access.tls() == Tls::Required { "nbds" } else { "nbd" };
+        let scheme = if requires_tls { "nbds" } else { "nbd" };
         let export = escaped(export.as_bytes());
         match self {
             Self::Unix(path) => {
@@ -59,7 +50,7 @@ impl Endpoint {
 
     /// Adds where a client on this host finds the certificates.
     pub fn local_uri(&self, access: &Access, export: &str) -> String {
-        let uri = self.uri(access, export);
+        let uri = self.uri(access.tls() == Tls::Required, export);
         let directory = access.tls_certificates.as_ref().filter(|_| access.tls() == Tls::Required);
         let Some(directory) = directory.and_then(|path| std::path::absolute(path).ok()) else {
             return uri;

@@ -5,6 +5,7 @@
 //! `store`. [`live_servers`] asks running servers for their disks, and [`make_certificates`] sets up
 //! TLS.
 
+mod attach;
 mod certificates;
 mod config;
 mod connection;
@@ -18,9 +19,12 @@ mod notices;
 mod server;
 mod store;
 mod sync;
+mod tls;
+mod uri;
 
 pub use unladen_nbd::Tls;
 
+pub use crate::attach::{Attachment, Device, ScratchDisk, detach};
 pub use crate::certificates::make_certificates;
 pub use crate::config::{
     Access, Config, Flush, Format, Network, Operation, Sharing, Storage, StoreKind,

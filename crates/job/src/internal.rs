@@ -1,5 +1,5 @@
 //! What `unladen-weigh` needs to launch a job as `run` does, and to foresee what a plan would do;
-//! and the way of writing sizes, which `unladen disk` shares.
+//! and what `unladen disk` shares: the way of writing sizes, and scratch on its disks.
 //!
 //! This is no interface for other programs, and changes without notice.
 
@@ -17,6 +17,7 @@ use crate::mounts::identify;
 pub use crate::plan::size::{parse as parse_size, show as show_size};
 pub use crate::procfs::Procfs;
 pub use crate::program::{base_name, script_position};
+pub use crate::scratch::remote::{RemoteDisk, provide_remote_disks};
 use crate::setup::AUTO;
 use crate::supervisor::is_skipped;
 use crate::supervisor::volumes::Volumes;

@@ -7,7 +7,7 @@ use unladen_sys::signal;
 
 use crate::error::{Context, Error, Result};
 use crate::launch::{self, channel::fork_with_channel};
-use crate::plan::{Flush, Plan, size};
+use crate::plan::{Flush, Plan, Store, size};
 use crate::setup::{Decision, Limits, Setup};
 
 /// What a plan comes to on this host.
@@ -54,10 +54,13 @@ fn steps(setup: &Setup) -> Vec<String> {
     for scratch in &setup.scratch {
         let capacity = scratch.size.map(|bytes| format!(" of {}", size::show(bytes)));
         steps.push(format!(
-            "{} {} with a {} scratch{}, and throw away what the job writes there",
+            "{} {} with {} scratch{}, and throw away what the job writes there",
             if scratch.copy { "copy and cover" } else { "cover" },
             scratch.path.display(),
-            scratch.store,
+            match &scratch.store {
+                Store::Nbd(_) => "a storage server's".into(),
+                store => format!("a {store}"),
+            },
             capacity.unwrap_or_default(),
         ));
     }

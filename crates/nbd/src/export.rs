@@ -1,5 +1,6 @@
 //! What the handshake needs to know about a server's disks.
 
+use crate::claim::Claim;
 use crate::request::Style;
 use crate::wire::export_flag as flag;
 
@@ -51,5 +52,5 @@ pub trait Exports {
     fn describe(&mut self, name: &str) -> Result<Export, Refusal>;
 
     /// Commits the connection to an export.
-    fn open(&mut self, name: &str) -> Result<Export, Refusal>;
+    fn open(&mut self, name: &str, claim: Option<Claim>) -> Result<Export, Refusal>;
 }

@@ -1,5 +1,6 @@
 //! The server's side of the fixed newstyle handshake.
 
+use crate::claim::Claim;
 use crate::export::{Export, Exports};
 use crate::options::{ContextQuery, Enquiry, Rejection, Replies, export_name};
 use crate::request::{Session, Style};
@@ -63,6 +64,7 @@ pub struct Handshake {
     style: Style,
     /// The export for which block status was selected.
     status_for: Option<String>,
+    claim: Option<Claim>,
 }
 
 impl Handshake {
@@ -75,6 +77,7 @@ impl Handshake {
             is_encrypted: false,
             style: Style::Simple,
             status_for: None,
+            claim: None,
         }
     }
 
@@ -175,7 +178,7 @@ impl Handshake {
             }
             option::GO => {
                 let enquiry = Enquiry::parse(whole()?)?;
-                let export = exports.open(enquiry.name)?;
+                let export = exports.open(enquiry.name, self.claim)?;
                 enquiry.answer(&export, self.style, replies);
                 step = self.transmit(enquiry.name, &export);
             }
@@ -184,6 +187,10 @@ impl Handshake {
             }
             option::EXTENDED_HEADERS if self.policy.offers_structure => {
                 empty().and_then(|()| self.adopt(Style::Extended))?
+            }
+            option::CLAIM => {
+                let claim = Claim::parse(whole()?);
+                self.claim = Some(claim.ok_or_else(|| Rejection::invalid("that is no claim"))?);
             }
             option::LIST_META_CONTEXT => {
                 if ContextQuery::parse(whole()?)?.lists_allocation {
@@ -208,7 +215,8 @@ impl Handshake {
             return Err(Rejection::invalid("TLS has been started already"));
         }
         // Anyone on the way could have chosen what was agreed in the clear.
-        (self.is_encrypted, self.style, self.status_for) = (true, Style::Simple, None);
+        (self.style, self.status_for, self.claim) = (Style::Simple, None, None);
+        self.is_encrypted = true;
         Ok(Step::StartTls)
     }
 
@@ -243,7 +251,7 @@ impl Handshake {
             return Err(Rejection::invalid("extended headers need GO"));
         }
         let name = export_name(payload)?;
-        let export = exports.open(name)?;
+        let export = exports.open(name, self.claim)?;
         out.extend(export.size.to_be_bytes());
         out.extend(export.flags(self.style).to_be_bytes());
         if self.client_flags & client_flag::NO_ZEROES == 0 {

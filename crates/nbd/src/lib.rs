@@ -3,10 +3,12 @@
 //!
 //! A server sends [`GREETING`] and feeds a [`Handshake`] until that yields a [`Session`]. The
 //! session then [parses](Session::parse) each [`Request`], [checks](Session::check) it against the
-//! export, and writes the headers of its reply.
+//! export, and writes the headers of its reply. [`client`] is the other side of the handshake.
 //!
 //! This crate serves `unladen-disk` and is not an interface for other programs.
 
+mod claim;
+pub mod client;
 mod export;
 mod handshake;
 mod options;
@@ -14,6 +16,7 @@ mod reply;
 mod request;
 mod wire;
 
+pub use claim::Claim;
 pub use export::{Export, Exports, Refusal};
 pub use handshake::{GREETING, Handshake, Policy, Step, Tls};
 pub use reply::{Errno, Extent, Fault, Header};

@@ -28,6 +28,8 @@ pub mod option {
     pub const LIST_META_CONTEXT: u32 = 9;
     pub const SET_META_CONTEXT: u32 = 10;
     pub const EXTENDED_HEADERS: u32 = 11;
+    /// Ours, far from the numbers that the specification gives out.
+    pub const CLAIM: u32 = u32::from_be_bytes(*b"unl1");
 }
 
 pub mod answer {

@@ -200,7 +200,7 @@ fn extended_headers_carry_long_lengths_and_cannot_be_taken_back() {
     let reply =
         session.status(&request, &[Extent { length: 1 << 36, is_hole: false, is_zero: true }]);
     let words =
-        [0x6e8a278c_0001_0006, u64::from_be_bytes(*b"a cookie"), 5, 24, 1 << 32 | 1, 1 << 36, 2];
+        [0x6e8a_278c_0001_0006, u64::from_be_bytes(*b"a cookie"), 5, 24, 1 << 32 | 1, 1 << 36, 2];
     assert_eq!(reply, words.map(u64::to_be_bytes).as_flattened());
 }
 

@@ -46,3 +46,12 @@ pub fn ask_supervisor(buffer: &mut [u8]) -> Option<&[u8]> {
         unsafe { libc::syscall(libc::SYS_syncfs, -1, QUESTION, buffer.as_mut_ptr(), buffer.len()) };
     buffer.get(..usize::try_from(length).ok()?).filter(|answer| !answer.is_empty())
 }
+
+/// Has an ext4 or XFS filesystem stop at once, so that unmounting it writes nothing.
+pub fn abandon(filesystem: BorrowedFd<'_>) -> io::Result<()> {
+    const SHUT_DOWN: u32 = 0x8004_587d;
+    const WITHOUT_FLUSHING: u32 = 2;
+    // SAFETY: this request reads one 32-bit number.
+    check(unsafe { libc::ioctl(filesystem.as_raw_fd(), SHUT_DOWN as _, &WITHOUT_FLUSHING) })
+        .map(drop)
+}

@@ -20,14 +20,20 @@ pub fn count_interfaces() -> io::Result<u64> {
     Ok(count)
 }
 
-/// The user who connected or listened at the other end of a Unix socket.
-///
-/// rustix's way assumes that the peer has a process id here, which one in another container lacks.
-pub fn peer_user(socket: BorrowedFd<'_>) -> io::Result<u32> {
+/// The process that connected or listened at the other end of a Unix socket.
+pub struct Peer {
+    /// Its effective user.
+    pub uid: u32,
+    /// `None` if it is outside our PID namespace, which rustix's way does not allow for.
+    pub pid: Option<u32>,
+}
+
+/// See [`Peer`].
+pub fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut size = size_of_val(&peer) as libc::socklen_t;
     let (fd, level, into) = (socket.as_raw_fd(), libc::SOL_SOCKET, (&raw mut peer).cast());
     // SAFETY: the kernel writes at most `size` bytes to the live structure.
     check(unsafe { libc::getsockopt(fd, level, libc::SO_PEERCRED, into, &mut size) })?;
-    Ok(peer.uid)
+    Ok(Peer { uid: peer.uid, pid: Some(peer.pid as u32).filter(|&pid| pid > 0) })
 }

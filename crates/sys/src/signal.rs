@@ -130,9 +130,23 @@ pub struct Queue(OwnedFd);
 impl Queue {
     /// Opens the queue.
     pub fn open() -> io::Result<Self> {
+        Self::over(&set_of(None))
+    }
+
+    /// Opens a queue of just these signals.
+    pub fn of(signals: &[i32]) -> io::Result<Self> {
+        let mut set = set_of(signals.first().copied());
+        for &signal in signals {
+            // SAFETY: the call writes only to the live set.
+            unsafe { libc::sigaddset(&mut set, signal) };
+        }
+        Self::over(&set)
+    }
+
+    fn over(set: &libc::sigset_t) -> io::Result<Self> {
         let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
         // SAFETY: the set is live, and the new descriptor has no other owner.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(check(libc::signalfd(-1, &set_of(None), flags))?) }))
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(check(libc::signalfd(-1, set, flags))?) }))
     }
 
     /// Takes a pending signal, without waiting.

@@ -37,7 +37,7 @@ h.pwrite(b'\7', 0)""#;
         sh.prints(
             &format!(r#"touch identity; serve --size 1M --temporary --grace 1h; {visit}; {visit}
             stop; serve --size 1M --temporary --grace 0.3s; {visit}; client "until(lambda: not listed())"; {visit}
-            grep -cE '^unladen temporary disk [0-9a-f]{{32}}$' identity"#),
+            grep -cE '^unladen temporary disk [0-9a-f]{{32}} with a grace of 0.3 s$' identity"#),
             "0 False 7 True 0 False 0 False 1",
         );
     }

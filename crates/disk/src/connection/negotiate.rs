@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use unladen_nbd::{Export, Exports, GREETING, Handshake, Policy, Refusal, Session, Step};
+use unladen_nbd::{Claim, Export, Exports, GREETING, Handshake, Policy, Refusal, Session, Step};
 
 use super::link::Link;
 use super::violation;
@@ -106,7 +106,7 @@ impl<'a, 'b> Negotiation<'a, 'b> {
             is_shared: lease.is_shared(),
             offers_fua: !storage.hides_fua,
             preferred_block: BLOCK as u32,
-            description: lease.description(),
+            description: lease.identity().to_string(),
         };
         self.chosen = Some((name.into(), export.clone(), lease));
         Ok(export)
@@ -123,11 +123,12 @@ impl Exports for Negotiation<'_, '_> {
         self.choose(name).inspect_err(|refusal| self.report(refusal))
     }
 
-    fn open(&mut self, name: &str) -> Result<Export, Refusal> {
-        let admitted = self.choose(name).and_then(|export| self.ticket.admit().map(|()| export));
+    fn open(&mut self, name: &str, claim: Option<Claim>) -> Result<Export, Refusal> {
+        let admitted =
+            self.choose(name).and_then(|export| self.ticket.admit(claim).map(|()| export));
         let export = admitted.inspect_err(|refusal| self.report(refusal))?;
         if let Some((.., lease)) = &mut self.chosen {
-            lease.start_using();
+            lease.start_using(claim.is_some_and(|claim| claim.is_last));
         }
         Ok(export)
     }

@@ -106,6 +106,7 @@ impl<'a> Transmission<'a> {
         let size = self.session.request_size();
         loop {
             match self.session.parse(&self.input) {
+                _ if self.ticket.is_dismissed() => return Ok(()),
                 Ok(None) => self.fill(size, if self.is_streaming { size } else { PIECE })?,
                 Ok(Some(Request { command: Command::Disconnect, .. })) => return self.end_batch(),
                 Ok(Some(request)) => {

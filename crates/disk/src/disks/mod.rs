@@ -13,6 +13,7 @@ use unladen_nbd::Refusal;
 use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
+use self::identity::{Identity, Kind};
 pub use self::maker::Maker;
 pub use self::tenants::{Client, Tenant};
 use self::tenants::{Fingerprint, Tenants};
@@ -78,7 +79,8 @@ pub struct Lease<'a> {
 struct Hold<'a> {
     disks: &'a Disks,
     key: Key,
-    earns_grace: bool,
+    /// The grace that starts when this ends.
+    earns: Option<Duration>,
 }
 
 impl Disks {
@@ -124,7 +126,7 @@ impl Disks {
         entry.leases += 1;
         let disk = entry.disk.clone();
         drop(entries);
-        let hold = Hold { disks: self, key, earns_grace: false };
+        let hold = Hold { disks: self, key, earns: None };
         let tenant = || self.tenants.of(client, &self.maker.quota);
         match disk.get_or_init(|| self.maker.make(Some(tenant())).map(Arc::new)) {
             Ok(disk) => Ok(Lease { disk: disk.clone(), hold }),
@@ -165,7 +167,7 @@ impl Disks {
         disks.sort_by_key(|(_, disk, ..)| disk.made);
         let now = Instant::now();
         let live = disks.into_iter().map(|(key, disk, connections, expiry)| LiveDisk {
-            kind: self.kind(&key).into(),
+            kind: self.kind(&key).name().into(),
             name: if let Key::Named(_, name) = key { name } else { String::new() },
             id: disk.id.clone(),
             tenant: disk.tenant.as_ref().map(|tenant| tenant.name.clone()),
@@ -186,29 +188,30 @@ impl Disks {
         made.collect()
     }
 
-    fn kind(&self, key: &Key) -> &'static str {
+    fn kind(&self, key: &Key) -> Kind {
         match key {
-            Key::Only if self.maker.serves_file() => "file",
-            Key::Only => "shared",
-            Key::Named(..) => "temporary",
-            Key::Private(_) => "private",
+            Key::Only if self.maker.serves_file() => Kind::File,
+            Key::Only => Kind::Shared,
+            Key::Named(..) => Kind::Temporary { grace: self.grace },
+            Key::Private(_) => Kind::Private,
         }
     }
 }
 
 impl Lease<'_> {
-    /// A disk that was only asked about is deleted without a grace period.
-    pub fn start_using(&mut self) {
-        self.hold.earns_grace = matches!(self.hold.key, Key::Named(..));
+    /// A disk that was only asked about is deleted without a grace period, and so is one whose
+    /// client says that this `is_last` of its visits.
+    pub fn start_using(&mut self, is_last: bool) {
+        let grace = if is_last { Duration::ZERO } else { self.hold.disks.grace };
+        self.hold.earns = matches!(self.hold.key, Key::Named(..)).then_some(grace);
     }
 
     pub fn is_shared(&self) -> bool {
         !matches!(self.hold.key, Key::Private(_))
     }
 
-    /// What a client that reconnects compares.
-    pub fn description(&self) -> String {
-        format!("unladen {} disk {}", self.hold.disks.kind(&self.hold.key), self.disk.id)
+    pub fn identity(&self) -> Identity {
+        Identity { kind: self.hold.disks.kind(&self.hold.key), id: self.disk.id.clone() }
     }
 }
 
@@ -217,8 +220,8 @@ impl Drop for Hold<'_> {
         let mut entries = self.disks.entries.locked();
         let Some(entry) = entries.get_mut(&self.key) else { return };
         entry.leases -= 1;
-        if self.earns_grace {
-            entry.kept_until = Some(Instant::now() + self.disks.grace);
+        if let Some(grace) = self.earns {
+            entry.kept_until = Some(Instant::now() + grace);
         }
         if entry.leases > 0 || self.key == Key::Only {
             return;

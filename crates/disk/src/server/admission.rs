@@ -5,24 +5,25 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown};
-use unladen_nbd::Refusal;
+use unladen_nbd::{Claim, Refusal};
 
 use crate::metrics::Counters;
-use crate::sync::Lock;
+use crate::sync::{Lock, wait};
 
 /// No handshake makes way before this, so that a rush of sound clients all get in.
 const PROTECTED_FOR: Duration = Duration::from_millis(500);
+const SUPERSEDED_END_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Connections {
     most_admitted: usize,
     most_greeting: usize,
     table: Mutex<Table>,
-    emptied: Condvar,
+    departure: Condvar,
     refusals: AtomicU64,
 }
 
@@ -40,7 +41,8 @@ struct Entry {
     socket: Arc<OwnedFd>,
     counters: Arc<Counters>,
     since: Instant,
-    is_dismissed: bool,
+    is_dismissed: Arc<AtomicBool>,
+    claim: Option<Claim>,
 }
 
 /// One connection's place.
@@ -49,6 +51,18 @@ pub struct Ticket {
     pub number: u64,
     pub socket: Arc<OwnedFd>,
     pub counters: Arc<Counters>,
+    is_dismissed: Arc<AtomicBool>,
+}
+
+impl Entry {
+    fn dismiss(&self) {
+        self.is_dismissed.store(true, Relaxed);
+        let _ = shutdown(&self.socket, Shutdown::Both);
+    }
+
+    fn is_superseded_by(&self, new: Claim) -> bool {
+        self.claim.is_some_and(|old| old.client == new.client && old.generation < new.generation)
+    }
 }
 
 /// The connections at one moment.
@@ -62,8 +76,8 @@ pub struct Census {
 
 impl Connections {
     pub fn new(most_admitted: usize, most_greeting: usize) -> Self {
-        let (table, emptied, refusals) = Default::default();
-        Self { most_admitted, most_greeting, table, emptied, refusals }
+        let (table, departure, refusals) = Default::default();
+        Self { most_admitted, most_greeting, table, departure, refusals }
     }
 
     pub fn has_room_to_greet(&self) -> bool {
@@ -72,24 +86,28 @@ impl Connections {
 
     /// Hangs up on the oldest handshake, if it has had its chance. Its thread then frees the place.
     pub fn make_way(&self) {
-        let mut table = self.table.locked();
-        if let Some(oldest) = table.greeting.values_mut().find(|entry| !entry.is_dismissed)
-            && oldest.since.elapsed() > PROTECTED_FOR
-        {
-            oldest.is_dismissed = true;
-            let _ = shutdown(&oldest.socket, Shutdown::Both);
-        }
+        let table = self.table.locked();
+        let oldest = table.greeting.values().find(|entry| !entry.is_dismissed.load(Relaxed));
+        oldest
+            .filter(|oldest| oldest.since.elapsed() > PROTECTED_FOR)
+            .inspect(|oldest| oldest.dismiss());
     }
 
     pub fn enter(self: &Arc<Self>, socket: OwnedFd) -> Ticket {
-        let (socket, counters) = (Arc::new(socket), Arc::<Counters>::default());
-        let (since, is_dismissed) = (Instant::now(), false);
-        let entry =
-            Entry { socket: socket.clone(), counters: counters.clone(), since, is_dismissed };
         let table = &mut *self.table.locked();
         table.accepted += 1;
-        table.greeting.insert(table.accepted, entry);
-        Ticket { connections: self.clone(), number: table.accepted, socket, counters }
+        let (counters, is_dismissed) = Default::default();
+        let (connections, number, socket) = (self.clone(), table.accepted, Arc::new(socket));
+        let ticket = Ticket { connections, number, socket, counters, is_dismissed };
+        let entry = Entry {
+            socket: ticket.socket.clone(),
+            counters: ticket.counters.clone(),
+            since: Instant::now(),
+            is_dismissed: ticket.is_dismissed.clone(),
+            claim: None,
+        };
+        table.greeting.insert(number, entry);
+        ticket
     }
 
     pub fn count_refusal(&self) {
@@ -102,7 +120,9 @@ impl Connections {
         for entry in table.greeting.values().chain(table.admitted.values()) {
             let _ = shutdown(&entry.socket, how);
         }
-        drop(self.emptied.wait_timeout_while(table, patience, |table| !table.admitted.is_empty()));
+        drop(
+            self.departure.wait_timeout_while(table, patience, |table| !table.admitted.is_empty()),
+        );
     }
 
     pub fn census(&self) -> Census {
@@ -116,15 +136,28 @@ impl Connections {
 }
 
 impl Ticket {
-    /// Ends the handshake's claim to a place, and takes a lasting one.
-    pub fn admit(&self) -> Result<(), Refusal> {
+    /// Gives up the handshake's place for a lasting one, once those that `claim` replaces have gone.
+    pub fn admit(&self, claim: Option<Claim>) -> Result<(), Refusal> {
         let (mut table, most) = (self.connections.table.locked(), self.connections.most_admitted);
+        let deadline = Instant::now() + SUPERSEDED_END_WITHIN;
+        let is_old = |entry: &&Entry| claim.is_some_and(|claim| entry.is_superseded_by(claim));
+        while table.admitted.values().filter(is_old).inspect(|old| old.dismiss()).count() > 0 {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Err(Refusal::Policy("this client's old connections are still busy".into()));
+            };
+            table = wait(&self.connections.departure, table, Some(left));
+        }
         if table.admitted.len() >= most {
             return Err(Refusal::Policy(format!("the server has its --max-connections of {most}")));
         }
-        let entry = table.greeting.remove_entry(&self.number);
-        table.admitted.extend(entry);
+        let entry = table.greeting.remove(&self.number).map(|entry| Entry { claim, ..entry });
+        table.admitted.extend(entry.map(|entry| (self.number, entry)));
         Ok(())
+    }
+
+    /// If so, requests that have arrived must not be served.
+    pub fn is_dismissed(&self) -> bool {
+        self.is_dismissed.load(Relaxed)
     }
 }
 
@@ -134,8 +167,6 @@ impl Drop for Ticket {
         table.greeting.remove(&self.number);
         table.admitted.remove(&self.number);
         table.ended.absorb(&self.counters);
-        if table.admitted.is_empty() {
-            self.connections.emptied.notify_all();
-        }
+        self.connections.departure.notify_all();
     }
 }

@@ -94,7 +94,7 @@ fn let_client_in(door: BorrowedFd<'_>, shared: &Arc<Shared>) -> io::Result<()> {
         }
         None => {
             sockopt::set_socket_send_buffer_size(&socket, UNIX_SEND_BUFFER)?;
-            Client::User(unladen_sys::network::peer_user(socket.as_fd())?)
+            Client::User(unladen_sys::network::peer(socket.as_fd())?.uid)
         }
     };
     let (ticket, shared) = (shared.connections.enter(socket), shared.clone());

@@ -6,7 +6,6 @@ mod doors;
 mod leftovers;
 mod lifetime;
 mod listeners;
-mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,7 +69,7 @@ fn run(
 ) -> Result<u8> {
     let Config { storage, access, operation } = &config;
     let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
-    let tls = (access.tls() != Tls::Off).then(|| tls::configure(access)).transpose()?;
+    let tls = (access.tls() != Tls::Off).then(|| crate::tls::for_server(access)).transpose()?;
     let disks = Disks::new(storage, lifetime.signals, &notices)?;
     let metrics = operation.metrics.as_ref().map(|at| metrics::listen(at, access)).transpose()?;
     let control = control::listen().map_err(|error| {
@@ -87,7 +86,8 @@ fn run(
             .during(format_args!("cannot write {}", path.display()))
     });
     let log = log.transpose()?;
-    let uris: Vec<_> = listeners.endpoints.iter().map(|at| at.uri(access, "")).collect();
+    let uris: Vec<_> =
+        listeners.endpoints.iter().map(|at| at.uri(access.tls() == Tls::Required, "")).collect();
     if operation.run.is_none() || operation.verbose {
         notices.always(format_args!("serving {}", uris.join(" and ")));
     }

@@ -47,7 +47,7 @@ pub(super) fn attend(job: &Job<'_>, scratches: Option<&mut Scratches>) -> Result
         Some(Event::Ready) => {
             front.terminal = Terminal::open(keeper_pid);
             front.start();
-            front.follow(scratches)
+            front.follow(job, scratches)
         }
         Some(Event::Ended(ending)) => ending,
         _ => Err(keeper_lost()),
@@ -81,10 +81,15 @@ impl Front {
         self.keeper.send(&Order::Start);
     }
 
-    fn follow(&self, mut scratches: Option<&mut Scratches>) -> Result<Ending> {
+    fn follow(&self, job: &Job<'_>, mut scratches: Option<&mut Scratches>) -> Result<Ending> {
         let hand_terminal_on = || self.terminal.as_ref().is_some_and(Terminal::follow_job);
         loop {
             hand_terminal_on();
+            // The reason is reported when the scratch is finished.
+            if scratches.as_mut().is_some_and(|scratches| scratches.check(job.setup).is_err()) {
+                self.keeper.send(&Order::Signal(libc::SIGKILL));
+                scratches = None;
+            }
             let next_looks = [
                 self.terminal.as_ref().and_then(Terminal::next_look),
                 scratches.as_mut().map(|scratches| scratches.sample()),

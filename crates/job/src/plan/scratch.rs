@@ -22,11 +22,12 @@ pub struct Scratch {
     pub dir: Option<PathBuf>,
     /// Copy the directory's files into the store, and use no overlay on them.
     pub copy: bool,
+    /// For an NBD store, let `--keep` copy set-id bits, file capabilities and device nodes.
+    pub trust: bool,
 }
 
 /// Where a scratch directory's writes go.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Store {
     /// RAM and swap.
@@ -34,6 +35,14 @@ pub enum Store {
     Memory,
     /// A local disk, with no flushes.
     Disk,
+    /// A fresh disk from one of the NBD servers at these URIs.
+    Nbd(Vec<String>),
+}
+
+impl serde::Serialize for Store {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 impl fmt::Display for Store {
@@ -41,12 +50,13 @@ impl fmt::Display for Store {
         formatter.write_str(match self {
             Self::Memory => "memory",
             Self::Disk => "disk",
+            Self::Nbd(_) => "nbd",
         })
     }
 }
 
 impl Scratch {
-    /// Reads `DIR[,store=memory|disk][,size=SIZE][,dir=PATH][,copy=true]`.
+    /// Reads `DIR[,store=memory|disk|URI...][,size=SIZE][,dir=PATH][,copy=true][,trust=true]`.
     ///
     /// A comma starts an option only if a word and `=` follow it, so names may hold commas.
     pub fn parse(word: &OsStr) -> Result<Self, Error> {
@@ -63,7 +73,15 @@ impl Scratch {
         if scratch.dir.is_some() && scratch.store != Store::Disk {
             return Err(Error::new("dir= places a disk store").way_out("add store=disk"));
         }
+        if scratch.trust && !matches!(scratch.store, Store::Nbd(_)) {
+            return Err(Error::new("trust= is for a storage server").way_out("add store=URI"));
+        }
         Ok(scratch)
+    }
+
+    /// Whether another host could have written what the store holds.
+    pub(crate) fn is_distrusted(&self) -> bool {
+        matches!(self.store, Store::Nbd(_)) && !self.trust
     }
 
     fn set(&mut self, key: &str, value: &OsStr) -> Result<()> {
@@ -73,31 +91,55 @@ impl Scratch {
             Size,
             Dir,
             Copy,
+            Trust,
         }
-        let keys =
-            [("store", Key::Store), ("size", Key::Size), ("dir", Key::Dir), ("copy", Key::Copy)];
+        let keys = [
+            ("store", Key::Store),
+            ("size", Key::Size),
+            ("dir", Key::Dir),
+            ("copy", Key::Copy),
+            ("trust", Key::Trust),
+        ];
+        let answer = || {
+            let answers = [("true", true), ("false", false)];
+            spelling::choose(&format!("value of {key}="), utf8(value)?, &answers)
+        };
         match spelling::choose("scratch option", key, &keys)? {
+            Key::Store if utf8(value)?.contains("://") => {
+                let listed = utf8(value)?.split([',', ' ']).filter(|uri| !uri.is_empty());
+                let mut servers: Vec<_> = listed.map(String::from).collect();
+                // Options are read from the last to the first.
+                if let Store::Nbd(later) = &mut self.store {
+                    servers.append(later);
+                }
+                self.store = Store::Nbd(servers);
+            }
             Key::Store => {
                 let stores = [("memory", &Store::Memory), ("disk", &Store::Disk)];
-                self.store = spelling::choose("store", utf8(value)?, &stores)?.clone();
+                let store = spelling::choose("store", utf8(value)?, &stores);
+                self.store =
+                    store.map_err(|error| error.way_out("or a URI like nbd://HOST"))?.clone();
             }
             Key::Size => match size::parse(utf8(value)?)? {
                 0 => return Err(Error::new("size=0 holds nothing").way_out("write it like 512M")),
                 bytes => self.size = Some(bytes),
             },
             Key::Dir => self.dir = Some(value.into()),
-            Key::Copy => {
-                let answers = [("true", true), ("false", false)];
-                self.copy = spelling::choose("value of copy=", utf8(value)?, &answers)?;
-            }
+            Key::Copy => self.copy = answer()?,
+            Key::Trust => self.trust = answer()?,
         }
         Ok(())
     }
 
     pub(super) fn to_word(&self) -> OsString {
         let mut word = self.path.clone().into_os_string();
-        if self.store != Store::default() {
-            word.push(format!(",store={}", self.store));
+        match &self.store {
+            Store::Memory => {}
+            Store::Nbd(servers) => word.push(format!(",store={}", servers.join(","))),
+            store => word.push(format!(",store={store}")),
+        }
+        if self.trust {
+            word.push(",trust=true");
         }
         if let Some(bytes) = self.size {
             let shown = size::show(bytes);
@@ -142,13 +184,24 @@ mod tests {
     }
 
     #[test]
+    fn servers_may_be_listed_or_repeated() {
+        let scratch =
+            parse("d,store=nbd://a,nbd+unix:///?socket=b nbd://c,size=1G,store=nbds://e").unwrap();
+        assert_eq!(
+            scratch.to_word(),
+            "d,store=nbd://a,nbd+unix:///?socket=b,nbd://c,nbds://e,size=1G"
+        );
+    }
+
+    #[test]
     fn mistakes_name_the_way_out() {
         for (text, advice) in [
-            ("d,sise=1G", "use store, size, dir or copy"),
+            ("d,sise=1G", "use store, size, dir, copy or trust"),
             ("d,store=tape", "use memory or disk"),
             ("d,size=1,5G", "1.5G"),
             ("d,size=0", "512M"),
             ("d,dir=/x", "store=disk"),
+            ("d,trust=true", "store=URI"),
             (",size=1G", "no directory"),
         ] {
             let message = parse(text).unwrap_err().to_string();
@@ -161,7 +214,7 @@ mod tests {
 
         #[test]
         fn what_is_accepted_is_written_back(
-            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|copy=true|dir=[a,/]{0,3}|.=.)){0,3}"
+            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|store=nbd://[ab]|trust=true|copy=true|dir=[a,/]{0,3}|.=.)){0,3}"
         ) {
             if let Ok(scratch) = parse(&word) {
                 prop_assert_eq!(Scratch::parse(&scratch.to_word()), Ok(scratch));

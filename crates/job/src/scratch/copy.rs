@@ -21,6 +21,7 @@ use crate::error::{Context, Result};
 
 /// The kernel's limit on one attribute, and on the list of their names.
 const XATTR_BYTES: usize = 65_536;
+const CAPABILITY: &str = "security.capability";
 
 /// An entry of an open directory.
 #[derive(Clone, Copy)]
@@ -35,6 +36,10 @@ pub(super) struct Copier {
     pub flushes_each: bool,
     /// How many files could not be given their owner or an extended attribute.
     pub inexact: u64,
+    /// Leave out set-id bits, file capabilities and device nodes, which a server could have forged.
+    pub withholds_privilege: bool,
+    /// How many files that affected.
+    pub withheld: u64,
     /// The source's mount point and upper directory, if it is an overlay with no index. That gives
     /// a copied-up file and a later link to it different inode numbers.
     pub unindexed_upper: Option<(PathBuf, Rc<OwnedFd>)>,
@@ -85,6 +90,10 @@ impl Copier {
         let (source, copy) = match kind {
             FileType::Directory => self.copy_directory(from, to, progress)?,
             FileType::RegularFile => copy_file(from, to)?,
+            FileType::BlockDevice | FileType::CharacterDevice if self.withholds_privilege => {
+                self.withheld += 1;
+                return Ok(());
+            }
             _ => return self.copy_node(from, to, &status),
         };
         self.copy_metadata(source.as_fd(), copy.as_fd())?;
@@ -165,8 +174,15 @@ impl Copier {
     pub fn copy_metadata(&mut self, from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
         let status = fs::fstat(from)?;
         let owned = give_owner(&status, |uid, gid| fs::fchown(to, uid, gid))?;
-        let attributed = copy_attributes(from, to)?;
+        let is_plain =
+            self.withholds_privilege && !FileType::from_raw_mode(status.st_mode).is_dir();
+        let attributed = copy_attributes(from, to, is_plain)?;
         let mut mode = Mode::from_raw_mode(status.st_mode);
+        if is_plain {
+            let is_capable = fs::fgetxattr(from, CAPABILITY, &mut [0u8; 0]).is_ok();
+            self.withheld += u64::from(is_capable || mode.intersects(Mode::SUID | Mode::SGID));
+            mode -= Mode::SUID | Mode::SGID;
+        }
         if !owned {
             // They would lend the rights of the new owner, who never set them.
             mode -= Mode::SUID | Mode::SGID;
@@ -195,7 +211,7 @@ fn give_owner(
 }
 
 /// Says whether the destination took them all.
-fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<bool> {
+fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_plain: bool) -> io::Result<bool> {
     let mut names = Vec::with_capacity(XATTR_BYTES);
     match fs::flistxattr(from, spare_capacity(&mut names)) {
         Ok(_) | Err(Errno::NOTSUP) => {}
@@ -209,6 +225,9 @@ fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<bool>
     // A file's SELinux label belongs to its place, and a scratch has labels of its own.
     let is_carried = |name: &&[u8]| !name.is_empty() && *name != b"security.selinux";
     for name in names.split(|&byte| byte == 0).filter(is_carried).map(OsStr::from_bytes) {
+        if is_plain && name == CAPABILITY {
+            continue;
+        }
         let mut value = Vec::with_capacity(XATTR_BYTES);
         fs::fgetxattr(from, name, spare_capacity(&mut value))?;
         match fs::fsetxattr(to, name, &value, XattrFlags::empty()) {

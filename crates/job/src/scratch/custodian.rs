@@ -37,7 +37,7 @@ pub(super) struct Custodian {
 impl Custodian {
     pub fn start(stores: &[Store], user: Option<&User>) -> io::Result<Self> {
         let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
-        let roots = stores.iter().map(Store::root);
+        let roots = stores.iter().map(Store::root).chain(stores.iter().filter_map(Store::lifeline));
         let parents = directories.iter().map(|store| store.parent());
         let mut kept: Vec<_> = roots.chain(parents).map(|file| file.as_raw_fd()).collect();
         let (pid, channel) = fork_with_channel(|front| {

@@ -42,7 +42,7 @@ pub(super) fn create(scratch: &Scratch) -> Result<(LoopDevice, u64)> {
             .way_out("give it at least 1M of size= and of free disk"));
     }
     image.set_len(bytes).advise("cannot size the image", "lower size=")?;
-    format(&image).advise("cannot run mkfs.ext4", "install e2fsprogs")?;
+    format(&image, None).advise("cannot run mkfs.ext4", "install e2fsprogs")?;
     let device = LoopDevice::attach(image.as_fd())
         .advise("cannot attach a loop device", "make /dev/loop-control and /dev/loop* available")?;
     Ok((device, bytes))
@@ -60,13 +60,15 @@ fn is_in_memory(file: &File) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC)
 }
 
-fn format(image: &File) -> io::Result<()> {
+/// With no `bytes` the filesystem takes all of it.
+pub(super) fn format(image: &File, bytes: Option<u64>) -> io::Result<()> {
     let inherited = unladen_sys::signal::block_all();
     let output = Command::new("mkfs.ext4")
         // This runs as root, and the job's PATH is often the job's to write to.
         .env("PATH", "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/run/current-system/sw/bin")
         .args(FORMAT_OPTIONS.split(' '))
         .arg("/proc/self/fd/0")
+        .args(bytes.map(|bytes| format!("{}k", bytes >> 10)))
         .stdin(image.try_clone()?)
         .stdout(Stdio::piped())
         .output();

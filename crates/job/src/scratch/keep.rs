@@ -141,6 +141,13 @@ fn replace_all(paths: &[&KeptPath], layers: &[Layer], report: &mut Report) -> Ve
             stager.inexact()
         ));
     }
+    if stager.withheld() > 0 {
+        report.notices.push(format!(
+            "the set-id bits, capabilities or device nodes of {} files were not kept, since a \
+             storage server could have forged them; to keep them, add trust=true to --scratch",
+            stager.withheld()
+        ));
+    }
     old_versions
 }
 

@@ -1,9 +1,9 @@
 //! Showing a store's writes over one real directory.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -12,15 +12,18 @@ use rustix::mount::{mount, mount_bind};
 
 use super::copy::{self, Copier, Entry};
 use super::region::Region;
+use super::store::Store;
 use super::tree::{self, handle};
 use crate::error::{Context, Result};
 use crate::mounts::SCRATCH_SOURCE;
-use crate::plan::{Scratch, Store};
+use crate::plan::{self, Scratch};
 
 pub(super) struct Layer {
     pub region: Region,
     /// What the job sees.
     pub view: OwnedFd,
+    /// See [`Copier::withholds_privilege`].
+    pub is_distrusted: bool,
     /// Set where an overlay reads through to the real files.
     overlay: Option<Overlay>,
 }
@@ -31,20 +34,16 @@ struct Overlay {
 }
 
 impl Layer {
-    pub fn mount(
-        region: Region,
-        scratch: &Scratch,
-        store: BorrowedFd<'_>,
-        number: usize,
-    ) -> Result<Self> {
+    pub fn mount(region: Region, scratch: &Scratch, store: &Store, number: usize) -> Result<Self> {
         let attempt = format!("cannot put a scratch over {}", region.path.display());
-        let home = tree::make_directory(store, number.to_string()).context(&attempt)?;
+        let home = tree::make_directory(store.root(), number.to_string()).context(&attempt)?;
+        let prepared = store.prepared.as_ref().filter(|_| region.is_whole_scratch);
         let overlay = match region.kind.is_dir() {
-            true => cover_directory(&region, &home, scratch, &attempt)?,
+            true => cover_directory(&region, &home, scratch, prepared, &attempt)?,
             false => cover_file(&region, &home).map(|()| None).context(&attempt)?,
         };
         let view = File::open(&region.path).context(&attempt)?.into();
-        Ok(Self { region, view, overlay })
+        Ok(Self { region, view, is_distrusted: scratch.is_distrusted(), overlay })
     }
 
     /// See [`Copier::unindexed_upper`].
@@ -91,10 +90,12 @@ impl Layer {
 }
 
 /// Uses an overlay on the real files where the kernel allows one, and otherwise a copy of them.
+/// The files in `prepared` are shown over them.
 fn cover_directory(
     region: &Region,
     home: &OwnedFd,
     scratch: &Scratch,
+    prepared: Option<&OwnedFd>,
     attempt: &str,
 ) -> Result<Option<Overlay>> {
     let features = overlay_features(home);
@@ -104,14 +105,19 @@ fn cover_directory(
         && let Some(features) = features
     {
         let overlay = Overlay::prepare(region, home, "over").context(attempt)?;
+        move_entries(prepared, Some(&overlay.upper)).context(attempt)?;
         if overlay.mount(region, &region.real, features).is_ok() {
             return Ok(Some(overlay));
         }
+        move_entries(Some(&overlay.upper), prepared).context(attempt)?;
     }
 
     let overlay = Overlay::prepare(region, home, "copy").context(attempt)?;
     let mut copier = Copier::default();
-    for name in &tree::entries(&region.real).context(attempt)? {
+    let taken = move_entries(prepared, Some(&overlay.upper)).context(attempt)?;
+    for name in
+        tree::entries(&region.real).context(attempt)?.iter().filter(|name| !taken.contains(name))
+    {
         let from = Entry { directory: region.real.as_fd(), name };
         copier.copy(from, &region.path.join(name), &overlay.upper, name).advise(
             format_args!("{attempt} by copying its files, as copy=true or this kernel demands"),
@@ -119,7 +125,7 @@ fn cover_directory(
         )?;
     }
     copier.copy_metadata(region.real.as_fd(), overlay.upper.as_fd()).context(attempt)?;
-    if scratch.store == Store::Memory {
+    if scratch.store == plan::Store::Memory {
         mount_bind(handle(&overlay.upper), &region.path).context(attempt)?;
     } else {
         // On a disk, only a volatile overlay makes flushes free.
@@ -129,6 +135,14 @@ fn cover_directory(
             .advise(attempt, "use store=memory, or dir= on ext4, XFS or btrfs")?;
     }
     Ok(None)
+}
+
+/// Gives their names. With only one of the two directories it does nothing.
+fn move_entries(from: Option<&OwnedFd>, to: Option<&OwnedFd>) -> io::Result<Vec<OsString>> {
+    let (Some(from), Some(to)) = (from, to) else { return Ok(Vec::new()) };
+    let names = tree::entries(from)?;
+    names.iter().try_for_each(|name| rustix::fs::renameat(from, name, to, name))?;
+    Ok(names)
 }
 
 /// The options for an overlay in `home`, or `None` if it could not mark directories there.

@@ -11,6 +11,8 @@ mod keep;
 mod layer;
 mod namespace;
 mod region;
+#[allow(missing_docs, reason = "public only through `internal`")]
+pub(crate) mod remote;
 mod staging;
 mod store;
 mod tree;
@@ -47,6 +49,18 @@ pub(crate) struct Scratches {
     passed_through: Vec<Region>,
     kept: Vec<KeptPath>,
     custodian: Option<Custodian>,
+    is_held: bool,
+}
+
+impl Drop for Scratches {
+    fn drop(&mut self) {
+        if !self.is_held {
+            // Whatever has a server's disk open must let go before its store waits for the release.
+            self.custodian = None;
+            self.kept.clear();
+            self.stores.iter_mut().for_each(Store::abandon);
+        }
+    }
 }
 
 /// The places mounted on, in order.
@@ -79,6 +93,7 @@ impl Scratches {
             mounted: Mounted::default(),
             kept: Vec::new(),
             custodian: None,
+            is_held: false,
         };
         for region in regions {
             scratches.cover(region, setup)?;
@@ -109,7 +124,7 @@ impl Scratches {
             self.passed_through.push(region);
         } else {
             let scratch = &setup.scratch[region.scratch];
-            self.layers.push(Layer::mount(region, scratch, store.root(), self.layers.len())?);
+            self.layers.push(Layer::mount(region, scratch, store, self.layers.len())?);
         }
         self.mounted.0.push(path);
         Ok(())
@@ -128,6 +143,16 @@ impl Scratches {
         self.stores.iter_mut().map(Store::sample).min().unwrap_or(Duration::MAX)
     }
 
+    /// Fails if a server's disk is lost, after which the job must not go on.
+    pub fn check(&mut self, setup: &Setup) -> Result<()> {
+        self.stores.iter_mut().zip(&setup.scratch).try_for_each(|(store, scratch)| {
+            store.check().advise(
+                format_args!("the scratch at {} is lost", scratch.path.display()),
+                "nothing was kept, so run the job again",
+            )
+        })
+    }
+
     /// Copies out what is kept, and releases the scratch unless it has to be held.
     pub fn finish(mut self, setup: &Setup, report: &mut Report) {
         for (store, scratch) in self.stores.iter_mut().zip(&setup.scratch) {
@@ -135,11 +160,14 @@ impl Scratches {
             report.scratch.push(used);
             report.notices.extend(notice);
         }
+        if let Err(lost) = self.check(setup) {
+            return report.errors.push(lost);
+        }
         // Being volatile, a layer flushes nothing here. It only reports writes that were lost.
         let intact = self.layers.iter().try_for_each(|layer| {
             unladen_sys::flush::filesystem(layer.view.as_fd()).advise(
                 format_args!("the scratch at {} lost writes", layer.region.path.display()),
-                "nothing was kept; if its disk is full, free some or lower size=",
+                "nothing was kept; if its disk or its server's quota is full, free some or lower size=",
             )
         });
         let user = setup.user.as_ref();
@@ -168,6 +196,7 @@ impl Scratches {
             return;
         }
         let Some(pid) = self.custodian.take().and_then(|c| c.hold(old_versions)) else { return };
+        self.is_held = true;
         self.mounted.0.clear();
         self.stores.iter_mut().for_each(Store::leave_in_place);
         let paths = setup.scratch.iter().map(|s| format!("/proc/{pid}/root{}", s.path.display()));

@@ -77,6 +77,7 @@ impl<'a> Stager<'a> {
             Leftover { parent, path: path.with_file_name(tree::unique_name(".unladen-keep")) };
         let from = Entry { directory: sources[sources.len() - 1].as_fd(), name };
         self.copier.flushes_each = !layer.region.is_on_disk;
+        self.copier.withholds_privilege = layer.is_distrusted;
         self.copier.unindexed_upper = layer.unindexed_upper();
         let copied = self.copier.copy(from, path, &leftover.parent, leftover.name());
         if let Err(error) = verify().and(copied) {
@@ -119,6 +120,11 @@ impl<'a> Stager<'a> {
             }
         }
         Ok(())
+    }
+
+    /// See [`Copier::withheld`].
+    pub fn withheld(&self) -> u64 {
+        self.copier.withheld
     }
 
     /// See [`Copier::inexact`].

@@ -12,6 +12,7 @@ use unladen_sys::loop_device::LoopDevice;
 
 use super::directory_store::DirectoryStore;
 use super::region::Region;
+use super::remote::{self, Remote};
 use super::usage::Usage;
 use super::{image, tree};
 use crate::error::{Context, Error, Result};
@@ -24,6 +25,8 @@ pub(super) struct Store {
     backing: Backing,
     /// The root of a store that is a filesystem of its own, once that is mounted.
     mounted: Option<OwnedFd>,
+    /// The files that a server's disk came with.
+    pub prepared: Option<OwnedFd>,
     usage: Usage,
 }
 
@@ -31,11 +34,13 @@ enum Backing {
     Memory { bytes: u64 },
     Image { device: LoopDevice, bytes: u64 },
     Directory(DirectoryStore),
+    Remote(Remote),
 }
 
 impl Store {
     pub fn create(scratch: &Scratch, setup: &Setup) -> Result<Self> {
-        let backing = match scratch.store {
+        let backing = match &scratch.store {
+            plan::Store::Nbd(servers) => Backing::Remote(Remote::create(scratch, servers)?),
             plan::Store::Memory => {
                 Backing::Memory { bytes: scratch.size.unwrap_or_else(half_of_memory) }
             }
@@ -57,7 +62,7 @@ impl Store {
                 }
             }
         };
-        Ok(Self { backing, mounted: None, usage: Usage::default() })
+        Ok(Self { backing, mounted: None, prepared: None, usage: Usage::default() })
     }
 
     /// Mounts the store on its scratch directory, where the layer will hide it. Says if it did.
@@ -69,16 +74,45 @@ impl Store {
                 (Path::new(SCRATCH_SOURCE), "tmpfs", format!("size={}", bytes.min(&(1 << 62))))
             }
             Backing::Image { device, .. } => (device.path(), "ext4", image::MOUNT_OPTIONS.into()),
+            Backing::Remote(remote) => {
+                (remote.disk.device(), remote.filesystem, remote.mount_options())
+            }
         };
         let attach = || -> io::Result<OwnedFd> {
             mount(source, &region.path, kind, region.restrictions()?, &*CString::new(options)?)?;
             tree::open_directory(CWD, &region.path)
         };
-        self.mounted = Some(attach().advise(
-            format_args!("cannot mount {kind} on {}", region.path.display()),
-            "let this process mount (docker run --security-opt apparmor=unconfined)",
-        )?);
+        let way_out = match self.backing {
+            Backing::Remote(_) => "dmesg has the kernel's reason",
+            _ => "let this process mount (docker run --security-opt apparmor=unconfined)",
+        };
+        let attempt = format!("cannot mount {kind} on {}", region.path.display());
+        let root = self.mounted.insert(attach().advise(&attempt, way_out)?);
+        if let Backing::Remote(_) = self.backing {
+            self.prepared = remote::set_prepared_files_aside(root).context(attempt)?;
+        }
         Ok(true)
+    }
+
+    /// What keeps a server's disk for as long as it is open.
+    pub fn lifeline(&self) -> Option<BorrowedFd<'_>> {
+        let Backing::Remote(remote) = &self.backing else { return None };
+        Some(remote.disk.as_fd())
+    }
+
+    /// Fails if the disk under the store is lost.
+    pub fn check(&mut self) -> Result<(), String> {
+        let Backing::Remote(remote) = &mut self.backing else { return Ok(()) };
+        remote.disk.check()
+    }
+
+    /// Sees to it that the unmount sends a server nothing, and cannot wait for one.
+    pub fn abandon(&mut self) {
+        if let Backing::Remote(remote) = &mut self.backing {
+            let _ = self.mounted.take().map(|root| unladen_sys::flush::abandon(root.as_fd()));
+            self.prepared = None;
+            remote.disk.release();
+        }
     }
 
     pub fn root(&self) -> BorrowedFd<'_> {
@@ -111,6 +145,7 @@ impl Store {
         self.sample();
         let size_bytes = match &self.backing {
             Backing::Memory { bytes } | Backing::Image { bytes, .. } => Some(*bytes),
+            Backing::Remote(remote) => Some(remote.bytes),
             Backing::Directory(directory) => {
                 // The filesystem's own figures include everyone else's files.
                 let mut blocks = 0;
@@ -123,6 +158,10 @@ impl Store {
         let used = ScratchUse {
             path: scratch.path.to_string_lossy().into_owned(),
             store: scratch.store.clone(),
+            server: match &self.backing {
+                Backing::Remote(remote) => Some(remote.disk.server().into()),
+                _ => None,
+            },
             size_bytes,
             used_bytes: self.usage.used,
             peak_bytes: self.usage.peak,

@@ -45,6 +45,9 @@ impl Usage {
 pub(super) fn notice(store: &ScratchUse, size_was_given: bool, exit: Exit) -> Option<String> {
     let path = &store.path;
     match store.size_bytes.map(size::show) {
+        Some(size) if store.full && store.server.is_some() && !size_was_given => {
+            Some(format!("the scratch at {path} was full; raise its server's --size from {size}"))
+        }
         Some(size) if store.full => {
             Some(format!("the scratch at {path} was full; raise size= from {size} in --scratch"))
         }

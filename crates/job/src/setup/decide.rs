@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::host::Host;
 use super::{Decision, Limits};
 use crate::error::Error;
-use crate::plan::{Flush, Nofile, Plan};
+use crate::plan::{Flush, Nofile, Plan, Store};
 use crate::supervisor::KNOWN_SWEEPERS;
 use crate::user::User;
 
@@ -205,6 +205,12 @@ impl Decision {
         self.setup.needs_user_namespace = !plan.scratch.is_empty() && !host.is_admin;
         if plan.scratch.iter().any(|scratch| scratch.path.parent().is_none()) {
             self.refuse("--scratch cannot cover /", "name the directories that the job writes to");
+        }
+        if !host.is_admin && plan.scratch.iter().any(|one| matches!(one.store, Store::Nbd(_))) {
+            self.refuse(
+                "a scratch on an NBD server needs root with CAP_SYS_ADMIN",
+                "run unladen with sudo and --user, or use store=memory",
+            );
         }
         for pair in plan.scratch.windows(2).filter(|pair| pair[0].path == pair[1].path) {
             let path = pair[0].path.display();

@@ -2,8 +2,8 @@
 //! property tests and the fuzzer share it.
 
 use unladen_nbd::{
-    Command, Export, Exports, Extent, Handshake, LARGEST_PAYLOAD, Policy, Refusal, Session, Step,
-    Style, Tls, Violation,
+    Claim, Command, Export, Exports, Extent, Handshake, LARGEST_PAYLOAD, Policy, Refusal, Session,
+    Step, Style, Tls, Violation,
 };
 
 pub const SIZE: u64 = 1 << 40;
@@ -27,7 +27,7 @@ impl Exports for AnyName {
         }
     }
 
-    fn open(&mut self, name: &str) -> Result<Export, Refusal> {
+    fn open(&mut self, name: &str, _: Option<Claim>) -> Result<Export, Refusal> {
         self.describe(name)
     }
 }

@@ -1,30 +1,26 @@
-//! Reading a directory of certificates, laid out as for nbdkit.
+//! TLS from a directory of certificates, laid out as for nbdkit and libnbd.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::certificates::{AUTHORITY_CERTIFICATE, read_pem};
 use crate::config::Access;
 use crate::error::{Error, Explain, Result};
 
-const WAY_OUT: &str = "make a set with `unladen disk certs DIR`, and give --tls-certificates DIR";
+const WAY_OUT: &str = "make a set with `unladen disk certs DIR`, and give it as tls-certificates";
 
-pub fn configure(access: &Access) -> Result<Arc<ServerConfig>> {
-    let directory = access.tls_certificates.clone().unwrap_or_else(default_directory);
+pub fn for_server(access: &Access) -> Result<Arc<ServerConfig>> {
+    let directory = access.tls_certificates.clone().unwrap_or_else(|| default_directory("nbdkit"));
     let attempt = format!("cannot use the certificates in {}", directory.display());
-    // aws-lc has the post-quantum key exchange that ring lacks, but slows the start of every job.
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let verifier = if access.tls_verify_peer {
-        let mut authorities = RootCertStore::empty();
-        for certificate in load::<CertificateDer>(&directory, AUTHORITY_CERTIFICATE)? {
-            authorities.add(certificate).during(&attempt)?;
-        }
+        let authorities = authorities(&directory)?;
         let revocations: Vec<CertificateRevocationListDer> = match "ca-crl.pem" {
             name if directory.join(name).symlink_metadata().is_ok() => load(&directory, name)?,
             _ => Vec::new(),
@@ -51,13 +47,44 @@ pub fn configure(access: &Access) -> Result<Arc<ServerConfig>> {
     Ok(Arc::new(config))
 }
 
-/// Where nbdkit looks.
-fn default_directory() -> PathBuf {
+/// The client shows a certificate if the directory has one.
+pub fn for_client(directory: Option<&Path>) -> Result<Arc<ClientConfig>> {
+    let directory = directory.map_or_else(|| default_directory("libnbd"), Path::to_owned);
+    let attempt = format!("cannot use the certificates in {}", directory.display());
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .during(&attempt)?
+        .with_root_certificates(authorities(&directory)?);
+    if !directory.join("client-cert.pem").exists() {
+        return Ok(Arc::new(builder.with_no_client_auth()));
+    }
+    let key = load::<PrivateKeyDer>(&directory, "client-key.pem")?.remove(0);
+    let config = builder.with_client_auth_cert(load(&directory, "client-cert.pem")?, key);
+    config.map(Arc::new).during(attempt)
+}
+
+/// aws-lc has the post-quantum key exchange that ring lacks, but slows the start of every job.
+#[allow(deprecated)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn authorities(directory: &Path) -> Result<RootCertStore> {
+    let mut authorities = RootCertStore::empty();
+    for certificate in load::<CertificateDer>(directory, AUTHORITY_CERTIFICATE)? {
+        let attempt = format_args!("cannot use the authority in {}", directory.display());
+        authorities.add(certificate).during(attempt)?;
+    }
+    Ok(authorities)
+}
+
+/// Where that program looks.
+fn default_directory(program: &str) -> PathBuf {
     let Some(home) = std::env::home_dir().filter(|_| !rustix::process::geteuid().is_root()) else {
-        return "/etc/pki/nbdkit".into();
+        return Path::new("/etc/pki").join(program);
     };
-    let second = home.join(".config/pki/nbdkit");
-    Some(home.join(".pki/nbdkit")).filter(|first| first.exists()).unwrap_or(second)
+    let [first, second] = [".pki", ".config/pki"].map(|parent| home.join(parent).join(program));
+    if first.exists() { first } else { second }
 }
 
 /// At least one.

@@ -1,0 +1,187 @@
+//! Giving a server's disk to the kernel as `/dev/nbdN`.
+
+mod dial;
+mod helper;
+mod kernel;
+mod neighbour;
+mod relay;
+mod scratch;
+mod supervisor;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use unladen_sys::signal::{self, Queue};
+
+use self::dial::Dialler;
+use self::helper::{Event, Helper};
+use self::kernel::Kernel;
+pub use self::scratch::ScratchDisk;
+use self::supervisor::{Reached, Supervisor, Wishes};
+use crate::error::{Error, Explain, Result, refuse_if};
+use crate::uri::Uri;
+
+const MOST_CONNECTIONS: usize = 64;
+const LONGEST_PATIENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// udev opens a device for a moment whenever it changes.
+const SETTLES_WITHIN: Duration = Duration::from_secs(2);
+const STOP_SIGNALS: [i32; 2] = [libc::SIGTERM, libc::SIGINT];
+
+/// A disk to attach. Each field is named for its option of `unladen disk attach`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+#[expect(missing_docs)]
+pub struct Attachment {
+    pub uri: String,
+    pub device: Option<PathBuf>,
+    pub connections: Option<usize>,
+    pub timeout: Option<Duration>,
+    pub readonly: bool,
+    pub tls_certificates: Option<PathBuf>,
+}
+
+/// An attached disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Device {
+    /// Its node.
+    pub path: PathBuf,
+    /// In bytes.
+    pub size: u64,
+    /// How many the kernel has.
+    pub connections: usize,
+    /// A URI without the export's name.
+    pub server: String,
+}
+
+impl Device {
+    fn of(supervisor: &Supervisor, server: String) -> Self {
+        let (path, connections) = (node(supervisor.slot.index), &supervisor.connections);
+        Self { path, size: connections[0].offer.size, connections: connections.len(), server }
+    }
+}
+
+impl Attachment {
+    /// Attaches the disk, and leaves a process that reconnects it until it is detached. That one's
+    /// notices go to the kernel's log. Needs a process with one thread.
+    pub fn start(&self, notice: fn(&str)) -> Result<Device> {
+        let work = |line: &helper::Line| {
+            let (supervisor, device) = self.connect(&|text| line.tell(&Event::Notice(text)))?;
+            line.tell(&Event::Attached(device.clone()));
+            let _ = std::env::set_current_dir("/");
+            let log = |text: String| {
+                let line =
+                    format!("<4>unladen: {}: {}\n", device.path.display(), text.escape_debug());
+                let _ = File::options()
+                    .write(true)
+                    .open("/dev/kmsg")
+                    .and_then(|mut log| log.write_all(line.as_bytes()));
+            };
+            supervise(supervisor, &log).inspect_err(|error| log(error.to_string()))
+        };
+        Helper::start(work, notice).map(|(_, device)| device)
+    }
+
+    /// The same in this process, which SIGTERM or SIGINT then has detach the disk.
+    pub fn run(&self, attached: impl FnOnce(&Device), notice: fn(&str)) -> Result<()> {
+        let inherited = signal::block(&STOP_SIGNALS);
+        let (supervisor, device) =
+            self.connect(&|text| notice(&text)).inspect_err(|_| inherited.restore())?;
+        attached(&device);
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        supervise(supervisor, &|text| notice(&text))
+    }
+
+    fn connect(&self, notice: &dyn Fn(String)) -> Result<(Supervisor, Device)> {
+        let mut uri: Uri = self.uri.parse()?;
+        uri.tls_certificates = self.tls_certificates.clone().or(uri.tls_certificates);
+        refuse_if(
+            self.connections.is_some_and(|count| !(1..=MOST_CONNECTIONS).contains(&count)),
+            "--connections must be from 1 to 64",
+        )?;
+        refuse_if(self.timeout > Some(LONGEST_PATIENCE), "--timeout must be at most 30 days")?;
+        let index = self.device.as_deref().map(index_of).transpose()?;
+        let (kernel, server) = (Kernel::open()?, uri.server());
+        let reached = Reached::new(Dialler::new(uri.anchored()?)?)?;
+        let mut shown = reached.connection.offer.clone();
+        if self.readonly {
+            shown.make_read_only();
+        }
+        let wishes = Wishes { index, connections: self.connections, patience: self.timeout };
+        let supervisor = Supervisor::start(kernel, reached, &shown, &wishes)?;
+        let device = Device::of(&supervisor, server);
+        if self.connections > Some(device.connections) {
+            notice(format!("the server allows only {} of the connections", device.connections));
+        }
+        if !supervisor.can_reconnect() {
+            notice("if the connection breaks the device fails, since this disk could not be known again".into());
+        }
+        Ok((supervisor, device))
+    }
+}
+
+fn supervise(mut supervisor: Supervisor, notice: &dyn Fn(String)) -> Result<()> {
+    let signals = Queue::of(&STOP_SIGNALS).during("cannot wait for signals")?;
+    let outcome = supervisor.watch(signals.as_fd(), notice);
+    if outcome.is_ok() && signals.take().is_some() {
+        let _ = File::open(node(supervisor.slot.index)).and_then(|device| device.sync_all());
+    }
+    supervisor.cut_off();
+    outcome
+}
+
+/// Flushes a device and releases it. With `force` it may be mounted, and is not flushed.
+pub fn detach(device: &Path, force: bool) -> Result<()> {
+    let (index, kernel) = (index_of(device)?, Kernel::open()?);
+    let (path, attempt) = (node(index), format!("cannot detach {}", device.display()));
+    let status = PathBuf::from(format!("/sys/block/nbd{index}/pid"));
+    refuse_if(
+        Path::new("/sys/block").exists() && !status.exists(),
+        format_args!("{attempt}: it is not attached"),
+    )?;
+    // Held until the end, so that nothing mounts it meanwhile.
+    let claimed = (!force).then(|| -> Result<File> {
+        let open = || File::options().read(true).custom_flags(libc::O_EXCL).open(&path);
+        let device = patiently(open).explain(&attempt, "unmount it first, or use --force")?;
+        device.sync_all().explain(format_args!("{attempt}: its flush failed"), "use --force")?;
+        Ok(device)
+    });
+    let claimed = claimed.transpose()?;
+    kernel.disconnect(index).during(&attempt)?;
+    drop(claimed);
+    if !force {
+        let _ = patiently(|| {
+            if status.exists() { Err(io::ErrorKind::ResourceBusy.into()) } else { Ok(()) }
+        });
+    }
+    Ok(())
+}
+
+fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + SETTLES_WITHIN;
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn node(index: u32) -> PathBuf {
+    format!("/dev/nbd{index}").into()
+}
+
+/// Takes `/dev/nbd3`, a link to it, `nbd3` or `3`.
+fn index_of(device: &Path) -> Result<u32> {
+    let resolved = device.canonicalize().ok().filter(|path| path.starts_with("/dev"));
+    let text = resolved.as_deref().unwrap_or(device).to_string_lossy();
+    let number = text.strip_prefix("/dev/nbd").or(text.strip_prefix("nbd")).unwrap_or(&text);
+    number.parse().map_err(|_| {
+        Error(format!("{} is not an NBD device; write it like /dev/nbd0", device.display()))
+    })
+}

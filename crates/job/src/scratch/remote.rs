@@ -1,0 +1,111 @@
+//! A store on a storage server's disk. The program that uses this crate supplies the way to get one.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use rustix::fs::renameat;
+
+use super::{image, tree};
+use crate::error::{Context, Error, Result};
+use crate::plan::{Scratch, size};
+
+/// A block device that is this job's alone. It lasts while a copy of its descriptor does.
+pub trait RemoteDisk: AsFd {
+    fn device(&self) -> &Path;
+
+    /// The URI of the server that was chosen.
+    fn server(&self) -> &str;
+
+    /// Fails once the disk is lost. It does not wait.
+    fn check(&mut self) -> Result<(), String>;
+
+    /// Called before the unmount.
+    fn release(&mut self);
+}
+
+/// Gets a disk from one of the servers at these URIs.
+pub type Attach = fn(&[String]) -> Result<Box<dyn RemoteDisk>, String>;
+
+static ATTACH: OnceLock<Attach> = OnceLock::new();
+
+/// Makes `store=URI` work in this process.
+pub fn provide_remote_disks(attach: Attach) {
+    ATTACH.get_or_init(|| attach);
+}
+
+pub(super) struct Remote {
+    pub disk: Box<dyn RemoteDisk>,
+    pub bytes: u64,
+    pub filesystem: &'static str,
+}
+
+impl Remote {
+    pub fn create(scratch: &Scratch, servers: &[String]) -> Result<Self> {
+        let attempt = format!("cannot get a disk for the scratch at {}", scratch.path.display());
+        let attach = ATTACH.get().ok_or("this program has no NBD client").context(&attempt)?;
+        let disk = attach(servers).context(&attempt)?;
+        let mut remote = Self { disk, bytes: 0, filesystem: "ext4" };
+        remote.prepare(scratch.size).inspect_err(|_| remote.disk.release()).context(attempt)?;
+        Ok(remote)
+    }
+
+    fn prepare(&mut self, wanted: Option<u64>) -> Result<()> {
+        let device = File::options().read(true).write(true).open(self.disk.device());
+        let (device, mut start) = (device.context("cannot open it")?, vec![0; 128 << 10]);
+        device.read_exact_at(&mut start, 0).context("cannot read it")?;
+        let whole =
+            rustix::fs::seek(&device, rustix::fs::SeekFrom::End(0)).context("cannot measure it")?;
+        self.bytes = wanted.unwrap_or(whole);
+        let (server, shown) = (self.disk.server(), size::show(whole));
+        let found = filesystem_at(&start);
+        if self.bytes > whole || (self.bytes < whole && found.is_some()) {
+            return Err(
+                Error::new(format_args!("{server} gives {shown}")).way_out("leave out size=")
+            );
+        }
+        match found {
+            Some(filesystem) => self.filesystem = filesystem,
+            None if start.iter().all(|&byte| byte == 0) => image::format(&device, Some(self.bytes))
+                .advise("cannot run mkfs.ext4", "install e2fsprogs")?,
+            None => {
+                return Err(Error::new(format_args!(
+                    "the disks of {server} hold neither ext4 nor XFS"
+                ))
+                .way_out("give that server another --mkfs or --base, or none"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn mount_options(&self) -> String {
+        match self.filesystem {
+            // Copies of one base image have one UUID.
+            "xfs" => "nouuid".into(),
+            _ => format!("{},errors=remount-ro", image::MOUNT_OPTIONS),
+        }
+    }
+}
+
+fn filesystem_at(start: &[u8]) -> Option<&'static str> {
+    let is_ext4 = start[1080..].starts_with(&[0x53, 0xef]);
+    [("xfs", start.starts_with(b"XFSB")), ("ext4", is_ext4)]
+        .into_iter()
+        .find(|(_, is)| *is)
+        .map(|(name, _)| name)
+}
+
+/// Moves the files that a server's base image came with into a directory of their own.
+pub(super) fn set_prepared_files_aside(root: &OwnedFd) -> io::Result<Option<OwnedFd>> {
+    let mut names = tree::entries(root)?;
+    names.retain(|name| name != "lost+found");
+    if names.is_empty() {
+        return Ok(None);
+    }
+    let aside = tree::make_directory(root, tree::unique_name(".unladen-base"))?;
+    names.iter().try_for_each(|name| renameat(root, name, &aside, name))?;
+    Ok(Some(aside))
+}

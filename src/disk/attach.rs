@@ -1,0 +1,119 @@
+//! `unladen disk attach` and `detach`, and the disks of `run --scratch`.
+
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+use unladen_disk::{Attachment, Device, ScratchDisk};
+use unladen_job::internal::{RemoteDisk, show_size};
+
+use super::serve::parse_duration;
+use crate::messages;
+
+#[derive(Args)]
+pub struct Options {
+    /// nbd://HOST[:PORT]/NAME or nbd+unix:///NAME?socket=PATH, with nbds for TLS
+    uri: String,
+
+    /// Use this device [default: a free one]
+    #[arg(long, value_name = "/dev/nbdN")]
+    device: Option<PathBuf>,
+
+    /// How many connections, if the server offers multi-conn [default: one for each CPU, 2 to 4]
+    #[arg(short = 'C', long, value_name = "N")]
+    connections: Option<usize>,
+
+    /// How long to try to reconnect [default: the server's grace period, or 60s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+
+    /// Refuse writes
+    #[arg(short, long, alias = "read-only")]
+    readonly: bool,
+
+    /// Use TLS, with ca-cert.pem and any client-cert.pem and client-key.pem from here
+    #[arg(long, value_name = "DIR")]
+    tls_certificates: Option<PathBuf>,
+
+    /// Stay to supervise the device; SIGTERM or SIGINT then detaches it
+    #[arg(short, long)]
+    foreground: bool,
+}
+
+#[derive(Args)]
+pub struct DetachOptions {
+    /// Such as /dev/nbd0
+    #[arg(required = true)]
+    device: Vec<PathBuf>,
+
+    /// Even if it is mounted or cannot be flushed, which loses its unwritten data
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn attach(options: Options) -> anyhow::Result<ExitCode> {
+    let mut attachment = Attachment::default();
+    attachment.uri = options.uri;
+    attachment.device = options.device;
+    attachment.connections = options.connections;
+    attachment.timeout = options.timeout;
+    attachment.readonly = options.readonly;
+    attachment.tls_certificates = options.tls_certificates;
+    match options.foreground {
+        true => attachment.run(announce, |line| messages::notice(line))?,
+        false => announce(&attachment.start(|line| messages::notice(line))?),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn announce(device: &Device) {
+    let Device { path, size, connections, server, .. } = device;
+    let plural = if *connections == 1 { "" } else { "s" };
+    messages::notice(format_args!(
+        "{} of {server} is attached over {connections} connection{plural}",
+        show_size(*size)
+    ));
+    let _ = writeln!(std::io::stdout(), "{}", path.display());
+}
+
+pub fn detach(options: DetachOptions) -> anyhow::Result<ExitCode> {
+    options.device.iter().try_for_each(|device| unladen_disk::detach(device, options.force))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Joins the job's crate to the disk's, neither of which knows the other.
+pub fn scratch_disk(servers: &[String]) -> Result<Box<dyn RemoteDisk>, String> {
+    match ScratchDisk::attach(servers, |line| messages::notice(line)) {
+        Ok(disk) => Ok(Box::new(Scratch(disk))),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+struct Scratch(ScratchDisk);
+
+impl AsFd for Scratch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl RemoteDisk for Scratch {
+    fn device(&self) -> &Path {
+        &self.0.device().path
+    }
+
+    fn server(&self) -> &str {
+        &self.0.device().server
+    }
+
+    fn check(&mut self) -> Result<(), String> {
+        self.0.check().map_err(|error| error.to_string())
+    }
+
+    fn release(&mut self) {
+        self.0.release();
+    }
+}
