@@ -13,7 +13,7 @@ use super::server_options::ServerOptions;
 pub const HELP: &str = "\
 Plugins and filters:
   memory [size=]SIZE [allocator=sparse|malloc]
-  file [file=]PATH [cache=default] [fadvise=normal|random|sequential]
+  file [file=]PATH [cache=default|none] [fadvise=normal|random|sequential]
   tmpdisk [size=]SIZE [type=FS] [label=LABEL] [command=SHELL [VAR=VALUE]...]
   --filter=fua [fuamode=none|pass|emulate|native|force|discard]
   --filter=log [logfile=FILE] [logappend=BOOL]
@@ -170,7 +170,7 @@ fn file(parameters: &mut Parameters, storage: &mut Storage) -> Result<()> {
     let is_repeated = parameters.0.iter().filter(|(key, _)| key == "file").count() > 1;
     storage.file = parameters.take("file").map(Into::into);
     let advice = parameters.one_of("fadvise", &["normal", "random", "sequential"]);
-    parameters.one_of("cache", &["default"]).and(advice)?;
+    storage.avoids_cache = advice.and(parameters.one_of("cache", &["default", "none"]))? == "none";
     ensure!(
         storage.file.is_some() && !is_repeated,
         "the plugin needs one file, such as file=disk.img"
@@ -187,7 +187,7 @@ fn tmpdisk(parameters: &mut Parameters, storage: &mut Storage) -> Result<()> {
     storage.mkfs = Some(match parameters.take("command") {
         Some(script) => {
             let is_variable = |key: &str| key != "disk" && !key.contains(['.', '-']);
-            Format::Command(
+            Format::Recipe(
                 script,
                 parameters.0.extract_if(.., |(key, _)| is_variable(key)).collect(),
             )

@@ -36,7 +36,7 @@ pub struct Options {
     #[arg(long, ignore_case = true)]
     flush: Option<FlushMode>,
 
-    /// Give each export name a fresh disk, and the empty name a private one
+    /// Give each export name a fresh disk, for whoever knows that name, and the empty name a private one
     #[arg(long)]
     temporary: bool,
 

@@ -9,6 +9,10 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
+use rustls::client::verify_server_name;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::ParsedCertificate;
 use time::{Duration, OffsetDateTime};
 
 use crate::error::{Error, Explain, Result, refuse_if};
@@ -30,7 +34,7 @@ pub fn make_certificates(
 ) -> Result<Vec<PathBuf>> {
     clients.iter().try_for_each(|name| check_client_name(name))?;
     let server = server_parameters(hosts)?;
-    if !hosts.is_empty() && has_pair(directory, "server")? {
+    if has_pair(directory, "server")? && !hosts.iter().all(|host| is_certified(directory, host)) {
         return Err(Error(format!(
             "{} has a server's certificate already; for other hosts, move server-cert.pem and \
              server-key.pem away first",
@@ -89,6 +93,16 @@ pub fn read_pem(path: &Path) -> io::Result<String> {
         .collect())
 }
 
+fn is_certified(directory: &Path, host: &str) -> bool {
+    let check = || {
+        let pem = read_pem(&pair(directory, "server")[0]).ok()?;
+        let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
+        let parsed = ParsedCertificate::try_from(&certificate).ok()?;
+        verify_server_name(&parsed, &host.try_into().ok()?).ok()
+    };
+    check().is_some()
+}
+
 fn check_client_name(name: &str) -> Result<()> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._@-".contains(c);
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
@@ -121,8 +135,10 @@ fn load_authority(directory: &Path) -> Result<(String, Issuer<'static, KeyPair>)
     let attempt = format!("cannot sign with the authority in {}", directory.display());
     let [certificate, key] = pair(directory, "ca").map(|path| read_pem(&path).during(&attempt));
     let certificate = certificate?;
-    let key =
-        KeyPair::from_pem(&key?).explain(&attempt, "ca-key.pem must be unencrypted PKCS #8")?;
+    let key = KeyPair::from_pem(&key?).explain(
+        &attempt,
+        "convert ca-key.pem with `openssl pkcs8 -topk8 -nocrypt -in ca-key.pem`",
+    )?;
     let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).during(&attempt)?;
     refuse_if(
         pem.parse_x509().during(&attempt)?.public_key().raw != key.subject_public_key_info(),

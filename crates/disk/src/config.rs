@@ -43,6 +43,8 @@ pub struct Storage {
     pub readonly: bool,
     /// Clients are not offered FUA, and so send flushes.
     pub hides_fua: bool,
+    /// What is read from or written to `file` is not kept in the page cache.
+    pub avoids_cache: bool,
 }
 
 /// Where the server listens, and for whom.
@@ -125,18 +127,20 @@ pub enum Flush {
 pub enum Format {
     /// An empty filesystem of this type.
     Filesystem(String),
-    /// A shell script that writes to `$disk`, with any further variables.
-    Command(OsString, Vec<(String, OsString)>),
+    /// A shell script that writes to the unnamed file `$disk`.
+    Command(OsString),
+    /// A shell script that makes a file at the path `$disk`, as under nbdkit, and its variables.
+    Recipe(OsString, Vec<(String, OsString)>),
 }
 
 impl From<OsString> for Format {
     /// One word of letters and digits is a filesystem's type, and anything else a command.
     fn from(text: OsString) -> Self {
-        match text.to_str() {
+        match text.to_str().map(|text| text.strip_prefix("mkfs.").unwrap_or(text)) {
             Some(word) if word.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
                 Self::Filesystem(word.to_ascii_lowercase())
             }
-            _ => Self::Command(text, Vec::new()),
+            _ => Self::Command(text),
         }
     }
 }
@@ -201,10 +205,15 @@ impl Storage {
         }
         let is_tiered = self.store == Some(StoreKind::Tiered);
         let is_sized = self.size.is_some() || self.file.is_some() || self.base.is_some();
-        let is_sized_by_command = matches!(self.mkfs, Some(Format::Command(..)));
+        let is_sized_by_command =
+            matches!(self.mkfs, Some(Format::Command(_) | Format::Recipe(..)));
         let faults = [
             (!is_sized, "there is nothing to serve; give --size, --base or --file"),
-            (self.size == Some(0) && !is_sized_by_command, "--size is 0; write it like 16G"),
+            (self.size == Some(0) && !is_sized_by_command, "the size is 0; write it like 16G"),
+            (
+                [self.quota, self.tenant_quota].contains(&Some(0)),
+                "a quota of 0 holds nothing; for no quota, leave the option out",
+            ),
             (self.size > Some(LARGEST_DISK), "--size must be under 8E"),
             (is_tiered && self.ram.is_none(), "--store tiered needs --ram, such as --ram 4G"),
             (

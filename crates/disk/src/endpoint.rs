@@ -25,6 +25,9 @@ impl Endpoint {
         let endpoint = match text.parse() {
             Ok(port) => Self::Tcp { host: String::new(), port },
             Err(_) if text.contains("://") => text.parse::<Uri>().ok()?.endpoint,
+            Err(_) if text.contains(':') && !text.contains('/') => {
+                format!("nbd://{text}").parse::<Uri>().ok()?.endpoint
+            }
             Err(_) => Self::Unix(text.into()),
         };
         Some(match endpoint {

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Condvar, Mutex};
@@ -36,18 +37,22 @@ struct Backlog {
 }
 
 impl Log {
-    /// A new one is private, because an export's name is the key to its disk.
-    pub fn open(path: &Path, truncates: bool) -> io::Result<Self> {
-        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
-        if truncates && file.metadata()?.is_file() {
-            file.set_len(0)?;
-        }
+    /// `-` is standard error. A new file is private, because an export's name is the key to its disk.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = match path == "-" {
+            true => io::stderr().as_fd().try_clone_to_owned()?.into(),
+            false => File::options().append(true).create(true).mode(0o600).open(path)?,
+        };
         let mut ready = Vec::new();
         Clock::default().stamp(now(), &mut ready);
         // nbdkit's number for a server whose requests run in parallel.
         ready.extend(b" Ready thread_model=3\n");
         let backlog = Mutex::new(Backlog { lines: ready, ..Backlog::default() });
         Ok(Self { file, backlog, changed: Condvar::new() })
+    }
+
+    pub fn truncate(&self) -> io::Result<()> {
+        if self.file.metadata()?.is_file() { self.file.set_len(0) } else { Ok(()) }
     }
 
     fn add(&self, lines: &[u8], is_urgent: bool) {

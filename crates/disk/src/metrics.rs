@@ -148,7 +148,7 @@ fn render(shared: &Shared) -> io::Result<String> {
         ("read_bytes", "Bytes read", counts.bytes_read.load(Relaxed)),
         ("written_bytes", "Bytes written", counts.bytes_written.load(Relaxed)),
         ("accepted_connections", "Connections accepted", census.accepted),
-        ("refusals", "Clients refused by --allow, a limit or a failed mkfs", census.refusals),
+        ("refusals", "Clients refused by --allow, TLS, a limit or a failed mkfs", census.refusals),
     ];
     let mut gauges = vec![
         ("connections", "Connections past their handshake", census.admitted as u64),

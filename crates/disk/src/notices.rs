@@ -1,7 +1,9 @@
 //! Lines for the operator, at a rate that clients cannot drive up.
 
 use std::fmt::Display;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::sync::Lock;
@@ -11,17 +13,31 @@ const MOST_IN_A_PERIOD: u64 = 30;
 
 pub struct Notices {
     print: fn(&str),
+    uses_syslog: AtomicBool,
     /// When the period began, and how many lines have been asked for in it.
     period: Mutex<(Instant, u64)>,
 }
 
 impl Notices {
     pub fn new(print: fn(&str)) -> Self {
-        Self { print, period: Mutex::new((Instant::now(), 0)) }
+        Self { print, uses_syslog: false.into(), period: Mutex::new((Instant::now(), 0)) }
     }
 
     pub fn always(&self, text: impl Display) {
-        (self.print)(&text.to_string());
+        if !self.uses_syslog.load(Relaxed) {
+            return (self.print)(&text.to_string());
+        }
+        // A daemon's warning.
+        let line =
+            format!("<28>unladen[{}]: {}", std::process::id(), text.to_string().escape_debug());
+        let _ = UnixDatagram::unbound().and_then(|socket| {
+            socket.set_nonblocking(true)?;
+            socket.send_to(line.as_bytes(), "/dev/log")
+        });
+    }
+
+    pub fn divert_to_syslog(&self) {
+        self.uses_syslog.store(true, Relaxed);
     }
 
     /// For what a client can cause at will.

@@ -12,10 +12,11 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use crate::certificates::{AUTHORITY_CERTIFICATE, read_pem};
 use crate::config::Access;
 use crate::error::{Error, Explain, Result};
+use crate::notices::Notices;
 
 const WAY_OUT: &str = "make a set with `unladen disk certs DIR`, and give it as tls-certificates";
 
-pub fn for_server(access: &Access) -> Result<Arc<ServerConfig>> {
+pub fn for_server(access: &Access, notices: &Notices) -> Result<Arc<ServerConfig>> {
     let directory = access.tls_certificates.clone().unwrap_or_else(|| default_directory("nbdkit"));
     let attempt = format!("cannot use the certificates in {}", directory.display());
     let provider = provider();
@@ -33,7 +34,13 @@ pub fn for_server(access: &Access) -> Result<Arc<ServerConfig>> {
     } else {
         WebPkiClientVerifier::no_client_auth()
     };
-    let chain = load(&directory, "server-cert.pem")?;
+    let chain: Vec<CertificateDer> = load(&directory, "server-cert.pem")?;
+    if x509_parser::parse_x509_certificate(&chain[0])
+        .is_ok_and(|(_, own)| !own.validity().is_valid())
+    {
+        notices
+            .always("server-cert.pem has expired or is not yet valid, so clients will reject it");
+    }
     let key = load::<PrivateKeyDer>(&directory, "server-key.pem")?.remove(0);
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -91,7 +98,12 @@ fn default_directory(program: &str) -> PathBuf {
 fn load<T: PemObject>(directory: &Path, name: &str) -> Result<Vec<T>> {
     let path = directory.join(name);
     let attempt = format!("cannot read {}", path.display());
-    let text = read_pem(&path).explain(&attempt, WAY_OUT)?;
+    let text = match read_pem(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            Err(error).explain(&attempt, WAY_OUT)
+        }
+        text => text.during(&attempt),
+    }?;
     let items: Result<Vec<T>, _> = T::pem_slice_iter(text.as_bytes()).collect();
     match items.explain(&attempt, WAY_OUT)? {
         none if none.is_empty() => Err(Error(format!(

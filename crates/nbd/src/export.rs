@@ -51,6 +51,9 @@ pub trait Exports {
     /// Answers a client that only asks. If it goes on to open the same name, that must give the same.
     fn describe(&mut self, name: &str) -> Result<Export, Refusal>;
 
+    /// The client asked for an export in the clear, where TLS is required.
+    fn note_lack_of_tls(&mut self) {}
+
     /// Commits the connection to an export.
     fn open(&mut self, name: &str, claim: Option<Claim>) -> Result<Export, Refusal>;
 }

@@ -167,6 +167,9 @@ impl Handshake {
             option::ABORT => step = Step::Close,
             option::STARTTLS => step = empty().and_then(|()| self.start_tls())?,
             _ if self.policy.tls == Tls::Required && !self.is_encrypted => {
+                if matches!(replies.option, option::EXPORT_NAME | option::INFO | option::GO) {
+                    exports.note_lack_of_tls();
+                }
                 return Err(Rejection::new(answer::TLS_REQUIRED, "this server requires TLS"));
             }
             option::EXPORT_NAME => return self.open_by_name(whole()?, exports, replies.out),

@@ -72,9 +72,11 @@ alice, bob = of('alice'), of('bob')
 alice.pwrite(b'a' * M, 0)
 print(of('alice').pread(1, 0)[0], bob.pread(1, 0)[0], outcome(alice.pwrite, b'a', M), outcome(bob.pwrite, b'b', M))
 print(*[outcome(connect, 'job', certificates=who) == 'ok' for who in ('anonymous', 'other/clients/alice')])
-print(outcome(connect, uri='nbd://localhost:$port') == 'ok', *[disk['tenant'] for disk in listed()])""#,
-            "97 0 ENOSPC ok False False False alice bob",
-        );
+print(outcome(connect, uri='nbd://localhost:$port') == 'ok', *[disk['tenant'] for disk in listed()])"
+            unladen disk list localhost:$port | wc -l; cat server.log >&2"#,
+            "97 0 ENOSPC ok False False False alice bob 4",
+        )
+        .says("it did not start TLS");
     }
 
     #[needs(LIBNBD)]
@@ -116,7 +118,8 @@ print(alert[0], bare.is_closed())""#,
     }
 
     fn bad_certificates_are_named_and_none_is_ever_replaced(sh: &Shell) {
-        sh.prints("unladen disk certs pki; cp -r pki before; unladen disk certs pki; diff -r pki before", "");
+        sh.prints("unladen disk certs pki --host a.example; cp -r pki before
+            unladen disk certs pki --host a.example; diff -r pki before", "");
         let serve = "unladen disk serve --size 1M --run true --tls-certificates";
         for (command, message) in [
             (format!("{serve} none"), "cannot read none/server-cert.pem"),

@@ -25,7 +25,7 @@ cases! {
 print(h.get_size(), h.pread(1, 0)[0], h.can_multi_conn(), h.get_structured_replies_negotiated())";
         both(sh, "memory 1M", shared, "1048576 120 True True");
         both(sh, "-t 1 --no-sr memory size=2048s allocator=malloc", shared, "1048576 120 True False");
-        both(sh, "file image fadvise=random", shared, "1048576 120 True True");
+        both(sh, "file image fadvise=random cache=none", shared, "1048576 120 True True");
         both(sh, "file file=image --read-only", "print(connect().is_read_only())", "True");
     }
 
@@ -39,7 +39,7 @@ print(h.get_size(), h.pread(1, 0)[0], h.can_multi_conn(), h.get_structured_repli
         );
         both(
             sh,
-            r#"tmpdisk size=0 word=hello command='printf $word >"$disk"; truncate -s 4K "$disk"'"#,
+            r#"tmpdisk size=0 word=hello command='printf $word >"$disk.new"; truncate -s 4K "$disk.new"; mv "$disk.new" "$disk"'"#,
             "h = connect(); print(h.get_size(), h.pread(5, 0).decode())",
             "4096 hello",
         );
@@ -81,7 +81,7 @@ print(open('log').read().startswith('old'))";
             ("--filter=log memory 1M logscript=true", r#""logscript""#),
             ("--filter=limit memory 1M limit=many", "limit=many"),
             ("file dir=.", r#""dir""#),
-            ("file image cache=none", "cache=none"),
+            ("file image cache=some", "cache=some"),
             ("--vsock memory 1M", "--vsock"),
             ("-o memory 1M", "'-o'"),
             ("--tls-psk=keys memory 1M", "--tls-psk"),

@@ -97,6 +97,13 @@ print(outcome(connect, 'c') != 'ok', outcome(connect, 'a'))"; cat server.log >&2
         }
     }
 
+    #[needs(Tool("mkfs.xfs"))]
+    fn the_reason_that_mkfs_gives_is_passed_on(sh: &Shell) {
+        sh.prints("status unladen disk serve --size 1M --mkfs mkfs.xfs --run true 2>&1 | grep -ci usage || :", "0");
+        sh.prints("status unladen disk serve --size 1G --mkfs xfs --label much-too-long-a-label --run true", "125")
+            .says("much-too-long-a-label");
+    }
+
     #[needs(EXT4, Tool("nbdcopy"), Root, LoopDevices)]
     fn the_kernel_mounts_the_ext4_and_has_no_tables_to_zero(sh: &Shell) {
         sh.prints(

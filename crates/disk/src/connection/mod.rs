@@ -40,9 +40,13 @@ fn is_departure(kind: io::ErrorKind) -> bool {
 
 fn converse(shared: &Shared, ticket: &Ticket, client: &mut Client) -> io::Result<()> {
     let mut link = Link::new(ticket.socket.clone());
-    let Some(agreement) = Negotiation::new(shared, ticket, client).run(&mut link)? else {
-        return Ok(());
-    };
+    let negotiated = Negotiation::new(shared, ticket, client).run(&mut link);
+    let negotiated = negotiated.inspect_err(|error| {
+        if error.kind() == io::ErrorKind::InvalidData {
+            shared.connections.count_refusal();
+        }
+    });
+    let Some(agreement) = negotiated? else { return Ok(()) };
     let Agreement { session, name, export, lease } = agreement;
     if shared.config.operation.verbose {
         let (number, disk) = (ticket.number, &export.description);

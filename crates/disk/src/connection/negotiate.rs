@@ -119,6 +119,10 @@ impl<'a, 'b> Negotiation<'a, 'b> {
 }
 
 impl Exports for Negotiation<'_, '_> {
+    fn note_lack_of_tls(&mut self) {
+        self.report(&Refusal::Policy("it did not start TLS".into()));
+    }
+
     fn describe(&mut self, name: &str) -> Result<Export, Refusal> {
         self.choose(name).inspect_err(|refusal| self.report(refusal))
     }

@@ -4,10 +4,10 @@
 //! One image is made ahead, so that a client seldom waits for it.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -16,11 +16,12 @@ use std::sync::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use tempfile::TempDir;
 use unladen_sys::process::end_with_parent;
 use unladen_sys::signal::Inherited;
 
 use crate::config::{Format, Storage};
-use crate::error::{Error, Explain, Result};
+use crate::error::{Explain, Result, refuse_if};
 use crate::store::{BLOCK, CHUNK, ExistingFile, Store};
 use crate::sync::{Lock, wait};
 
@@ -30,8 +31,8 @@ const EXT4_OPTIONS: &str = "-q -F -m 0 -b 4096 -i 8192 -I 256 \
     -O ^has_journal,^resize_inode,sparse_super2 -E num_backup_sb=0,packed_meta_blocks=1";
 const MOST_AT_ONCE: usize = 16;
 const PATIENCE: Timespec = Timespec { tv_sec: 600, tv_nsec: 0 };
-/// How much of the end of a failed command's output is reported.
-const OUTPUT_SHOWN: u64 = 500;
+const OUTPUT_READ: u64 = 16 << 10;
+const WORDS_SHOWN: usize = 60;
 
 pub struct Formatter {
     format: Format,
@@ -48,6 +49,7 @@ struct State {
     spare: Option<ExistingFile>,
     wants_spare: bool,
     running: usize,
+    groups: Vec<Pid>,
 }
 
 impl Formatter {
@@ -106,22 +108,37 @@ impl Formatter {
         image
     }
 
+    /// For the server's end, since a command's own children would outlive it.
+    pub fn kill_all(&self) {
+        for &group in &self.state.locked().groups {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+
     fn run(&self) -> Result<ExistingFile> {
-        let image = self.blank_image().explain(
-            format_args!("cannot make a file to format in {}", self.directory.display()),
-            "choose another --dir or a smaller --size",
-        )?;
+        let attempt = format!("cannot make a file to format in {}", self.directory.display());
+        let way_out = "choose another --dir or a smaller --size";
+        if let Format::Recipe(..) = self.format {
+            let directory = private_directory(&self.directory).explain(attempt, way_out)?;
+            let path = directory.path().join("disk");
+            self.format_at(&path)?;
+            return ExistingFile::open(&path, true).during("the command made no disk");
+        }
+        let image = self.blank_image().explain(attempt, way_out)?;
         // Our own entry, since the command's helpers may close what they inherit.
         let process = std::fs::read_link("/proc/self").explain("--mkfs needs /proc", "mount it")?;
-        let path = Path::new("/proc").join(process).join(format!("fd/{}", image.as_raw_fd()));
-        let (name, mut command) = self.command(&path);
+        self.format_at(
+            &Path::new("/proc").join(process).join(format!("fd/{}", image.as_raw_fd())),
+        )?;
+        ExistingFile::over(image, false).during("cannot read the formatted disk")
+    }
+
+    fn format_at(&self, path: &Path) -> Result<()> {
+        let (name, mut command) = self.command(path);
         let (status, output) = self
             .finish(&mut command)
             .explain(format_args!("cannot run {name}"), "install it, or choose another --mkfs")?;
-        if !status.success() {
-            return Err(Error(format!("{name} failed with {status}: {output}")));
-        }
-        ExistingFile::over(image, false).during("cannot read the formatted disk")
+        refuse_if(!status.success(), format_args!("{name} failed with {status}: {}", gist(&output)))
     }
 
     fn blank_image(&self) -> io::Result<File> {
@@ -136,9 +153,12 @@ impl Formatter {
     fn command(&self, disk: &Path) -> (String, Command) {
         let (name, mut command);
         match &self.format {
-            Format::Command(script, variables) => {
+            Format::Command(script) | Format::Recipe(script, _) => {
                 (name, command) = ("the --mkfs command".into(), Command::new("/bin/sh"));
-                command.arg("-c").arg(script).envs(variables.iter().cloned());
+                command.arg("-c").arg(script);
+                if let Format::Recipe(_, variables) = &self.format {
+                    command.envs(variables.iter().cloned());
+                }
                 command.env("disk", disk).env("size", self.size.to_string());
                 command.env("label", self.label.clone().unwrap_or_default());
             }
@@ -167,17 +187,33 @@ impl Formatter {
         (name, command)
     }
 
-    /// Gives the end of the command's output too.
+    /// Gives the last of the command's output too.
     fn finish(&self, command: &mut Command) -> io::Result<(ExitStatus, String)> {
         let output = in_memory()?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
         let child = end_with_parent(self.signals.pass_to(command)).process_group(0).spawn()?;
-        let status = wait_with_patience(child)?;
+        let group = Pid::from_child(&child);
+        self.state.locked().groups.push(group);
+        let status = wait_with_patience(child);
+        self.state.locked().groups.retain(|&other| other != group);
         let length = output.metadata()?.len();
-        let mut end = vec![0; length.min(OUTPUT_SHOWN) as usize];
-        output.read_exact_at(&mut end, length.saturating_sub(OUTPUT_SHOWN))?;
-        Ok((status, String::from_utf8_lossy(&end).split_whitespace().collect::<Vec<_>>().join(" ")))
+        let mut last = vec![0; length.min(OUTPUT_READ) as usize];
+        output.read_exact_at(&mut last, length.saturating_sub(OUTPUT_READ))?;
+        Ok((status?, String::from_utf8_lossy(&last).into()))
     }
+}
+
+/// The reason is last, unless the usage follows it.
+fn gist(output: &str) -> String {
+    let before_usage = output.split("\nUsage:").next().unwrap_or(output);
+    let words: Vec<_> = before_usage.split_whitespace().collect();
+    words[words.len().saturating_sub(WORDS_SHOWN)..].join(" ")
+}
+
+/// Only its owner can enter it.
+pub fn private_directory(parent: &Path) -> io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("unladen.").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
 }
 
 fn in_memory() -> io::Result<File> {

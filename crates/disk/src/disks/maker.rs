@@ -21,6 +21,7 @@ pub struct Maker {
     pub formatter: Option<Formatter>,
     file: Option<PathBuf>,
     is_read_only: bool,
+    avoids_cache: bool,
     size: u64,
     /// `None` for the memory store.
     directory: Option<PathBuf>,
@@ -51,6 +52,7 @@ impl Maker {
             formatter: Formatter::new(storage, size, signals),
             file: storage.file.clone(),
             is_read_only: storage.readonly,
+            avoids_cache: storage.avoids_cache,
             size,
             directory: (!is_in_memory).then(|| storage.directory()),
             base,
@@ -97,10 +99,11 @@ impl Maker {
 
     fn open_file(&self, path: &Path) -> Result<Disk> {
         let attempt = format!("cannot serve {}", path.display());
-        let file = ExistingFile::open(path, self.is_read_only).explain(
+        let mut file = ExistingFile::open(path, self.is_read_only).explain(
             &attempt,
             "--file takes an existing file or unmounted device, writable unless -r is given",
         )?;
+        file.avoids_cache = self.avoids_cache;
         let (id, size) = (identity::of_file(&file.file).during(&attempt)?, file.size);
         Ok(Disk {
             id,

@@ -13,6 +13,7 @@ use unladen_nbd::Refusal;
 use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
+pub use self::format::private_directory;
 use self::identity::{Identity, Kind};
 pub use self::maker::Maker;
 pub use self::tenants::{Client, Tenant};

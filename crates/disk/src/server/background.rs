@@ -12,8 +12,9 @@ pub struct Starter(Option<PipeWriter>);
 impl Starter {
     pub const NONE: Self = Self(None);
 
-    pub fn release(&mut self) -> io::Result<()> {
-        let Some(pipe) = &mut self.0 else { return Ok(()) };
+    /// Says whether there was one, in which case standard error now leads nowhere.
+    pub fn release(&mut self) -> io::Result<bool> {
+        let Some(pipe) = &mut self.0 else { return Ok(false) };
         // A script that reads our output would otherwise wait for the server's end.
         let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
@@ -21,7 +22,7 @@ impl Starter {
         rustix::stdio::dup2_stderr(&null)?;
         pipe.write_all(READY.as_bytes())?;
         self.0 = None;
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -47,7 +47,7 @@ impl Doors {
             let doors = doors.chain(self.metrics.iter().map(AsFd::as_fd));
             let watch = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
             let mut events: Vec<_> = doors.chain(lifetime.events()).map(watch).collect();
-            match poll(&mut events, None) {
+            match poll(&mut events, lifetime.patience().as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error).during("cannot wait for clients"),
             }

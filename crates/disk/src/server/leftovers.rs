@@ -17,8 +17,7 @@ pub struct Leftovers {
 
 impl Leftovers {
     pub fn private_directory(&mut self) -> Result<&Path> {
-        let mut builder = tempfile::Builder::new();
-        let made = builder.prefix("unladen.").permissions(Permissions::from_mode(0o700)).tempdir();
+        let made = crate::disks::private_directory(&std::env::temp_dir());
         let made = made.explain("cannot make a private socket", "set TMPDIR, or give -U a path")?;
         Ok(self.directory.insert(made).path())
     }

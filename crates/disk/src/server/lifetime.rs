@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,6 +16,9 @@ use crate::config::Config;
 use crate::endpoint::Endpoint;
 use crate::error::{Explain, Result};
 
+/// A command that is told to end may use its disk for this long to clean up.
+const CLEAN_UP: Duration = Duration::from_secs(1);
+
 pub struct Lifetime {
     /// What children should start with.
     pub signals: Inherited,
@@ -22,15 +26,15 @@ pub struct Lifetime {
     /// Readable once the parent has gone.
     parent: Option<OwnedFd>,
     command: Option<Child>,
+    /// The signal that the command was given, and until when it keeps its disk.
+    ending: Option<(i32, Instant)>,
 }
 
 impl Lifetime {
-    /// To be made before any thread starts.
+    /// Signals still end the process at once, since a start can be slow and has nothing to undo.
     pub fn begin(ends_with_parent: bool) -> Result<Self> {
         // With SIGXFSZ held back, a limit on file sizes is an error for one request.
-        let mut awaited = vec![SIGTERM, SIGINT, SIGQUIT, SIGCHLD, SIGXFSZ];
-        awaited.extend((!signal::is_ignored(SIGHUP)).then_some(SIGHUP));
-        let signals = signal::block(&awaited);
+        let signals = signal::block(&[SIGXFSZ]);
         let queue = Queue::open().during("cannot wait for signals")?;
         // The kernel's own way fires as soon as the thread that started us ends.
         let watch = || pidfd_open(getppid()?, PidfdFlags::empty()).ok();
@@ -39,7 +43,14 @@ impl Lifetime {
             rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
                 .during("cannot watch the parent process")?;
         }
-        Ok(Self { signals, queue, parent, command: None })
+        Ok(Self { signals, queue, parent, command: None, ending: None })
+    }
+
+    /// To be called before any thread starts.
+    pub fn take_over_signals(&self) {
+        let mut awaited = vec![SIGTERM, SIGINT, SIGQUIT, SIGCHLD];
+        awaited.extend((!signal::is_ignored(SIGHUP)).then_some(SIGHUP));
+        signal::block(&awaited);
     }
 
     pub fn run(&mut self, script: &OsStr, config: &Config, endpoints: &[Endpoint]) -> Result<()> {
@@ -73,31 +84,41 @@ impl Lifetime {
         [self.queue.as_fd()].into_iter().chain(self.parent.as_ref().map(AsFd::as_fd))
     }
 
+    /// The longest to wait for an event.
+    pub fn patience(&self) -> Option<Timespec> {
+        self.ending?.1.saturating_duration_since(Instant::now()).try_into().ok()
+    }
+
     /// `None` while the server should go on.
     pub fn exit_status(&mut self) -> Option<u8> {
-        if let Some(status) = self.command.as_mut().and_then(|child| child.try_wait().ok()?) {
+        let told_to_end = self.signal_to_end_by();
+        let Some(child) = &mut self.command else { return told_to_end.map(|_| 0) };
+        if let Ok(Some(status)) = child.try_wait() {
             return Some(as_a_shell_gives_it(status));
         }
+        if let Some(number) = told_to_end {
+            let _ = signal::send(Pid::from_child(child), number);
+            self.ending.get_or_insert((number, Instant::now() + CLEAN_UP));
+        }
+        let (number, deadline) = self.ending?;
+        (Instant::now() >= deadline).then_some(128 + number as u8)
+    }
+
+    fn signal_to_end_by(&mut self) -> Option<i32> {
+        let has_gone = |parent: &mut OwnedFd| {
+            poll(&mut [PollFd::new(parent, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        };
+        let mut found = self.parent.take_if(has_gone).map(|_| SIGTERM);
         while let Some(received) = self.queue.take() {
             match received.number {
-                SIGCHLD => return self.exit_status(),
-                SIGXFSZ => {}
+                SIGCHLD | SIGXFSZ => {}
                 // The terminal sent it to the command too, which may be one that carries on.
                 SIGINT | SIGQUIT if received.origin == Origin::Kernel && self.command.is_some() => {
                 }
-                number => return Some(self.end_by(number)),
+                number => found = Some(number),
             }
         }
-        let parent = self.parent.as_ref()?;
-        let has_gone = poll(&mut [PollFd::new(parent, PollFlags::IN)], Some(&Timespec::default()));
-        (has_gone == Ok(1)).then(|| self.end_by(SIGTERM))
-    }
-
-    /// For a server alone that is a normal end. A command that was cut short has not succeeded.
-    fn end_by(&self, number: i32) -> u8 {
-        let Some(child) = &self.command else { return 0 };
-        let _ = signal::send(Pid::from_child(child), number);
-        128 + number as u8
+        found
     }
 }
 

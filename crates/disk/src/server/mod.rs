@@ -7,6 +7,8 @@ mod leftovers;
 mod lifetime;
 mod listeners;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +25,7 @@ use self::lifetime::Lifetime;
 use self::listeners::Listeners;
 use crate::config::{Config, Flush, Sharing};
 use crate::disks::Disks;
-use crate::error::{Explain, Result};
+use crate::error::{Explain, Result, refuse_if};
 use crate::log::Log;
 use crate::notices::Notices;
 use crate::{control, metrics};
@@ -51,6 +53,7 @@ pub struct Shared {
 /// a process, raises the open-files limit, and leaves the disks for the kernel to free.
 pub fn serve(config: Config, notice: fn(&str)) -> Result<u8> {
     config.check()?;
+    check_outputs(&config)?;
     // These are addressed to this process, and not to a copy.
     let inherited = Listeners::inherited(&config.access)?;
     let notices = Notices::new(notice);
@@ -69,23 +72,27 @@ fn run(
 ) -> Result<u8> {
     let Config { storage, access, operation } = &config;
     let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
-    let tls = (access.tls() != Tls::Off).then(|| crate::tls::for_server(access)).transpose()?;
+    let tls =
+        (access.tls() != Tls::Off).then(|| crate::tls::for_server(access, &notices)).transpose()?;
     let disks = Disks::new(storage, lifetime.signals, &notices)?;
     let metrics = operation.metrics.as_ref().map(|at| metrics::listen(at, access)).transpose()?;
     let control = control::listen().map_err(|error| {
         notices.always(format_args!("`disk list` will not find this server: {error}"));
     });
+    let open_log =
+        |path: &PathBuf| Log::open(path).during(format_args!("cannot write {}", path.display()));
+    let log = operation.log.as_ref().map(open_log).transpose()?;
+
+    lifetime.take_over_signals();
     let mut leftovers = Leftovers::default();
     let listeners = match inherited.sockets.is_empty() {
         true => Listeners::bind(&config, &mut leftovers)?,
         false => inherited,
     };
     // After the sockets, so that a second start leaves the first one's log alone.
-    let log = operation.log.as_ref().map(|path| {
-        Log::open(path, operation.truncates_log)
-            .during(format_args!("cannot write {}", path.display()))
-    });
-    let log = log.transpose()?;
+    if let Some(log) = log.as_ref().filter(|_| operation.truncates_log) {
+        log.truncate().during("cannot empty the log")?;
+    }
     let uris: Vec<_> =
         listeners.endpoints.iter().map(|at| at.uri(access.tls() == Tls::Required, "")).collect();
     if operation.run.is_none() || operation.verbose {
@@ -111,7 +118,9 @@ fn run(
         Resource::Nofile,
         Rlimit { current: Some(descriptors_wanted(&shared.config)), maximum },
     );
-    starter.release().during("cannot go into the background")?;
+    if starter.release().during("cannot go into the background")? {
+        shared.notices.divert_to_syslog();
+    }
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     let doors = Doors { clients: listeners.sockets, control: control.ok(), metrics };
@@ -120,6 +129,17 @@ fn run(
     let finished = finish(&shared);
     std::mem::forget(shared);
     finished.and(status)
+}
+
+fn check_outputs(Config { storage, operation, .. }: &Config) -> Result<()> {
+    let identity = |path: &Option<PathBuf>| {
+        path.as_ref()?.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    };
+    let image = identity(&storage.file).or(identity(&storage.base));
+    refuse_if(
+        image.is_some() && [&operation.log, &operation.pidfile].map(identity).contains(&image),
+        "the log or the pid file would be written into the disk's image; give it another path",
+    )
 }
 
 /// As many as the server could use, within the hard limit. More would slow a sweep in mkfs.
@@ -161,6 +181,7 @@ fn start_helpers(shared: &Arc<Shared>) -> Result<()> {
 }
 
 fn finish(shared: &Shared) -> Result<()> {
+    shared.disks.maker.formatter.iter().for_each(|formatter| formatter.kill_all());
     // Requests that have arrived are still answered, if their clients read.
     shared.connections.hang_up(Shutdown::Read, PARTING);
     shared.connections.hang_up(Shutdown::Both, PARTING);

@@ -26,6 +26,7 @@ const SMALLEST_HOLE_SOUGHT: u64 = 64 << 10;
 pub struct ExistingFile {
     pub file: File,
     pub size: u64,
+    pub avoids_cache: bool,
     is_device: bool,
     flusher: Flusher,
 }
@@ -45,7 +46,7 @@ impl ExistingFile {
 
     pub fn over(file: File, is_device: bool) -> io::Result<Self> {
         let size = seek(&file, SeekFrom::End(0))?;
-        Ok(Self { file, size, is_device, flusher: Flusher::default() })
+        Ok(Self { file, size, avoids_cache: false, is_device, flusher: Flusher::default() })
     }
 
     /// `false` if the file cannot do that.
@@ -71,6 +72,13 @@ impl ExistingFile {
         })
     }
 
+    /// Clean pages leave the cache now. Dirty ones start on their way to the disk.
+    fn done_with(&self, offset: u64, length: usize) {
+        if self.avoids_cache {
+            let _ = fadvise(&self.file, offset, NonZeroU64::new(length as u64), Advice::DontNeed);
+        }
+    }
+
     /// How much of the start of `range` is a hole.
     fn leading_hole(&self, range: &Range<u64>) -> u64 {
         match seek(&self.file, SeekFrom::Data(range.start)) {
@@ -88,11 +96,11 @@ impl ExistingFile {
 
 impl Store for ExistingFile {
     fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, offset)
+        self.file.read_exact_at(into, offset).inspect(|()| self.done_with(offset, into.len()))
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(data, offset)
+        self.file.write_all_at(data, offset).inspect(|()| self.done_with(offset, data.len()))
     }
 
     fn clear(&self, range: Range<u64>, how: Clearing) -> io::Result<()> {
