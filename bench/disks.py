@@ -15,7 +15,7 @@ from pairing import Times, interleave, shell, show
 from servers import Server, fio, in_turns, serving, show_loads
 from workloads import UNLADEN
 
-ROUNDS = 9
+ROUNDS = 7
 OURS = f"{UNLADEN} disk serve -U SOCKET"
 NBDKIT = "nbdkit -f -U SOCKET"
 QEMU = "qemu-nbd -k SOCKET -f raw -t -e 0"

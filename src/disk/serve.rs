@@ -56,7 +56,7 @@ pub struct Options {
     #[arg(long, value_name = "IMAGE")]
     base: Option<PathBuf>,
 
-    /// The most bytes stored in all [default: for the memory store, 3/4 of memory]
+    /// The most bytes stored in all [default: for the memory store, 60% of memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
     quota: Option<u64>,
 

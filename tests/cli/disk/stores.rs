@@ -40,6 +40,18 @@ print(14 < megabytes(), megabytes('VmHWM') - megabytes('RssFile') < 16 + 10)""#,
     }
 
     #[needs(LIBNBD)]
+    fn page_tables_do_not_grow_with_what_has_left_memory(sh: &Shell) {
+        sh.prints(
+            r#"serve --size 1T --store tiered --ram 2M --dir .; client "
+h = connect()
+for chunk in range(6000):
+    for _ in range(3): h.pwrite(b'x' * (4*K), chunk * M)
+print(megabytes('VmPTE') < 4)""#,
+            "True",
+        );
+    }
+
+    #[needs(LIBNBD)]
     fn a_base_shows_through_costs_nothing_and_is_never_written(sh: &Shell) {
         sh.prints("head -c 3000000 /dev/urandom >base; truncate -s 8M base; cp base original", "");
         for store in STORES {
@@ -93,6 +105,18 @@ print(outcome(h.pwrite, data * 30, 500*M))"; stop; grep -c 'No space left' serve
                 "ENOSPC True True ok ok ENOSPC ok 1",
             );
         }
+    }
+
+    #[needs(LIBNBD, Root)]
+    fn provisioning_that_fails_takes_no_room_and_clears_nothing(sh: &Shell) {
+        sh.prints(
+            r#"mkdir small; mount -t tmpfs -o size=4M small small; serve --size 1G --store disk --dir small; client "
+h = connect()
+h.pwrite(b'old', 0)
+print(outcome(h.zero, 8*M, 0, nbd.CMD_FLAG_NO_HOLE), h.pread(3, 0) == b'old', listed()[0]['stored_bytes'])
+print(outcome(h.pwrite, b'x' * (3*M), 100*M))""#,
+            "ENOSPC True 4096 ok",
+        );
     }
 
     #[needs(LIBNBD, Root, LoopDevices)]
@@ -153,6 +177,13 @@ h, simple = connect(), connect(structured=False)
 print(outcome(h.pread, 8*M, 0), outcome(h.pread_structured, 8*M, 0, lambda *_: 0, nbd.CMD_FLAG_DF), outcome(h.pread, 1, 0))
 print(outcome(simple.pread, 2*M, 2*M), outcome(simple.pread, 1, 0), outcome(simple.pread, 8*M, 0) != 'ok')""#,
             "EIO EIO ok EIO ok True",
+        );
+        sh.prints(
+            r#"head -c 1M /dev/urandom >base; serve --base base; truncate -s 256K base; client "
+simple = connect(structured=False)
+simple.pwrite(b'x' * (256*K), 0)
+print(outcome(simple.pread, 512*K, 0), outcome(simple.pread, 256*K, 0))""#,
+            "EIO ok",
         );
     }
 

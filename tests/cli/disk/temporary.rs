@@ -169,7 +169,7 @@ print(*[outcome(h.pwrite, bytes(1500*K), 0) for h in [*mine, theirs]], *[disk['t
     fn the_memory_store_has_a_quota_within_its_cgroups_limit(sh: &Shell) {
         sh.prints(
             r#"mount -t tmpfs limits /sys/fs/cgroup; mkdir /sys/fs/cgroup/memory
-            echo 8388608 | tee /sys/fs/cgroup/memory.max >/sys/fs/cgroup/memory/memory.limit_in_bytes
+            echo 10485760 | tee /sys/fs/cgroup/memory.max >/sys/fs/cgroup/memory/memory.limit_in_bytes
             serve --size 1T; client "h = connect(); print(outcome(h.pwrite, bytes(6*M), 0), outcome(h.pwrite, b'x', 6*M))""#,
             "ok ENOSPC",
         );

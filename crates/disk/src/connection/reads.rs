@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use unladen_nbd::{Command, Header, Request, Style};
 
 use super::transmit::{Failure, LARGE, PIECE, Transmission};
+use crate::store::CHUNK;
 use crate::sync::{Seat, Seats};
 
 /// A simple reply cannot report an error once it has begun, so up to this much is read first.
@@ -105,7 +106,11 @@ impl Transmission<'_> {
         header: impl Fn(usize) -> Option<Header>,
     ) -> Result<u64, Failure> {
         let whole = (range.end - range.start) as usize;
-        let lent = if whole >= LARGE { self.borrow_pages(&range) } else { 0 };
+        // Lending a part would begin a simple reply before the rest had been read.
+        let is_one_piece = whole <= PIECE && range.start as usize % CHUNK + whole <= CHUNK;
+        let may_lend =
+            is_one_piece || most_copied == PIECE || self.session.style() != Style::Simple;
+        let lent = if whole >= LARGE && may_lend { self.borrow_pages(&range) } else { 0 };
         let length = if lent > 0 { lent } else { whole.min(most_copied) };
         let header = header(length);
         let header = header.as_deref().unwrap_or_default();

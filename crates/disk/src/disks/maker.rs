@@ -41,9 +41,13 @@ impl Maker {
         if is_in_memory && storage.dir.is_some() && storage.mkfs.is_none() {
             notices.always("the memory store does not use --dir; --store disk and tiered do");
         }
+        if !is_in_memory && UnnamedFile::cannot_free_room_in(&storage.directory()) {
+            notices.always("--dir cannot punch holes, so trims will free quota but no room on it");
+        }
         // A full disk is an error for one client, where full memory would end them all.
+        // Page tables and records add up to 60% for blocks that lie far apart.
         let default_quota = match is_in_memory && storage.file.is_none() {
-            true => unladen_sys::memory::limit() / 4 * 3,
+            true => unladen_sys::memory::limit() / 5 * 3,
             false => u64::MAX,
         };
         Ok(Self {

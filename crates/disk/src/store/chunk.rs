@@ -140,6 +140,24 @@ impl Chunk {
         outcome
     }
 
+    /// Gives the blocks that had no room before.
+    pub fn provision(&mut self, disk: &Surroundings, bytes: &Range<usize>) -> io::Result<Blocks> {
+        let new = Blocks::touching(bytes) - self.held;
+        self.holding(disk, new, |chunk| chunk.shelf.reserve(new).map(|()| true)).map(|_| new)
+    }
+
+    /// Takes back the room of those that nothing has been written to since.
+    pub fn unprovision(&mut self, disk: &Surroundings, blocks: Blocks) {
+        self.free(disk, blocks - self.written);
+    }
+
+    fn free(&mut self, disk: &Surroundings, blocks: Blocks) {
+        let freed = self.held & blocks;
+        self.shelf.discard(freed);
+        self.held -= freed;
+        disk.quota.release(freed.bytes() as u64);
+    }
+
     pub fn clear(
         &mut self,
         disk: &Surroundings,
@@ -148,13 +166,9 @@ impl Chunk {
     ) -> io::Result<()> {
         let whole = Blocks::within(&bytes);
         if let Clearing::Zero { provision: true, .. } = how {
-            let (blocks, held) = (Blocks::touching(&bytes), self.held);
-            self.holding(disk, blocks, |chunk| chunk.shelf.reserve(blocks - held).map(|()| true))?;
+            self.provision(disk, &bytes)?;
         } else {
-            let freed = self.held & whole;
-            self.shelf.discard(freed);
-            self.held -= freed;
-            disk.quota.release(freed.bytes() as u64);
+            self.free(disk, whole);
         }
         self.written -= whole;
         if disk.base_data(&bytes).is_some() {

@@ -107,6 +107,11 @@ impl Shelf for MemoryShelf {
                 self.lent -= run_blocks;
             }
         }
+        // The page table stays with the addresses, so the next chunk should have those.
+        if self.populated.is_empty() {
+            self.lent = Blocks::NONE;
+            VACANT.locked().extend(self.pages.take());
+        }
     }
 
     fn lend(&mut self, bytes: Range<usize>, pipe: &PipeWriter) -> usize {

@@ -86,6 +86,29 @@ impl Sparse {
         }
     }
 
+    /// Gives room to all of `range`, or to none of it.
+    fn provision(&self, mut range: Range<u64>) -> io::Result<()> {
+        self.check_room(range.clone())?;
+        let mut done = Vec::new();
+        while !range.is_empty() {
+            let (start, bytes) = first_chunk(&range);
+            range.start += bytes.len() as u64;
+            match self.change(start, |chunk, disk| chunk.provision(disk, &bytes)) {
+                Ok(blocks) => done.push((start, blocks)),
+                Err(error) => {
+                    for (start, blocks) in done {
+                        self.change(start, |chunk, disk| {
+                            chunk.unprovision(disk, blocks);
+                            Ok(())
+                        })?;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Where in `range` the first chunk with a record starts.
     fn first_recorded(&self, range: &Range<u64>) -> Option<u64> {
         let chunks = self.chunks();
@@ -130,7 +153,7 @@ impl Store for Sparse {
         }
         let provision = matches!(how, Clearing::Zero { provision: true, .. });
         if provision {
-            self.check_room(range.clone())?;
+            self.provision(range.clone())?;
         }
         while !range.is_empty() {
             if !provision {

@@ -29,6 +29,11 @@ impl UnnamedFile {
         Ok(Self { file: Arc::new(file), flusher: Flusher::default() })
     }
 
+    pub fn cannot_free_room_in(directory: &Path) -> bool {
+        let punch = |probe: Self| probe.file_shelf(0).allocate(PUNCH, 0..BLOCK);
+        matches!(Self::new(directory, BLOCK as u64).map(punch), Ok(Err(Errno::OPNOTSUPP)))
+    }
+
     pub(super) fn file_shelf(&self, start: u64) -> FileShelf {
         FileShelf { file: self.file.clone(), start }
     }
@@ -69,9 +74,14 @@ impl Shelf for FileShelf {
     }
 
     fn write(&mut self, at: usize, data: &[u8]) -> io::Result<()> {
-        let offsets = (self.start + at as u64..).step_by(LONGEST_WRITE);
-        let mut parts = data.chunks(LONGEST_WRITE).zip(offsets);
-        parts.try_for_each(|(part, offset)| self.file.write_all_at(part, offset))
+        let mut done = 0;
+        while done < data.len() {
+            // Between blocks, so that a failure tears none.
+            let end = data.len().min(done + LONGEST_WRITE - (at + done) % BLOCK);
+            self.file.write_all_at(&data[done..end], self.start + (at + done) as u64)?;
+            done = end;
+        }
+        Ok(())
     }
 
     fn reserve(&mut self, blocks: Blocks) -> io::Result<()> {
