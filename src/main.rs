@@ -4,10 +4,12 @@ mod cli;
 mod compare;
 mod disk;
 mod doctor;
+mod html;
 mod messages;
 mod output;
 mod plan_options;
 mod run;
+mod table;
 mod weigh;
 
 use std::process::ExitCode;

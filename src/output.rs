@@ -1,12 +1,13 @@
 //! A document that is due after a job, and is checked before the job starts.
 
+use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use serde::Serialize;
 
 pub struct Output {
@@ -89,11 +90,10 @@ impl Output {
     }
 
     fn emptied(mut self) -> io::Result<File> {
-        let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
         if let Some(file) = self.existing.take() {
             if self.is_stream(&file) {
                 return Ok(file);
-            } else if self.path.metadata().map(identity).ok() == Some(identity(file.metadata()?)) {
+            } else if is_same_file(&self.path, &file) {
                 return file.set_len(0).map(|()| file);
             }
         }
@@ -103,6 +103,39 @@ impl Output {
     }
 }
 
+pub fn is_same_file(path: &Path, file: &File) -> bool {
+    let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    path.metadata()
+        .is_ok_and(|named| file.metadata().is_ok_and(|open| identity(open) == identity(named)))
+}
+
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+/// Fails if two options name one file, however they spell it.
+pub fn refuse_clashes<'a>(
+    options: impl IntoIterator<Item = (&'a str, Option<&'a Path>)>,
+) -> anyhow::Result<()> {
+    let mut taken = HashMap::new();
+    for (flag, path) in options {
+        let Some(path) = path else { continue };
+        let place = resolved(path);
+        if let Some(other) = taken.insert(place.clone(), flag)
+            && place != Path::new("/dev/null")
+        {
+            bail!("{other} and {flag} both name {}; give each its own file", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// One spelling for all the names of a file, which need not exist.
+fn resolved(path: &Path) -> PathBuf {
+    let in_directory = || {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
+    path.canonicalize().ok().or_else(in_directory).unwrap_or_else(|| path.into())
 }

@@ -12,6 +12,7 @@ use unladen_weigh::units::seconds;
 
 use crate::messages::{self, EMPHASIS, inert};
 use crate::output::Output;
+use crate::table::Table;
 
 #[derive(Args)]
 pub struct Options {
@@ -67,27 +68,18 @@ fn describe(server: &LiveServer) -> String {
     let quota =
         server.quota_bytes.map(|quota| format!(" of {}", show_size(quota))).unwrap_or_default();
     let stored = show_size(server.stored_bytes);
-    let mut text = format!("{EMPHASIS}{uris}{EMPHASIS:#} (pid {pid}) stores {stored}{quota}\n");
+    let text = format!("{EMPHASIS}{uris}{EMPHASIS:#} (pid {pid}) stores {stored}{quota}\n");
     if server.disks.is_empty() {
         return text + "  no disks\n";
     }
     // The name is last, since it may be of any length.
     let heading = ["ID", "SIZE", "STORED", "CONNECTIONS", "AGE", "EXPIRES IN", "TENANT", "NAME"];
-    let rows: Vec<_> =
-        [heading.map(String::from)].into_iter().chain(server.disks.iter().map(row)).collect();
-    let widths: [usize; 7] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max).min(100)
-    });
-    for row in &rows {
-        text.extend(row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")));
-        text += &format!("  {}\n", row[7]);
-    }
-    text
+    text + &Table::new(heading, server.disks.iter().map(row)).aligned()
 }
 
 fn row(disk: &LiveDisk) -> [String; 8] {
     let or_dash = |cell: Option<String>| cell.unwrap_or("-".into());
-    let cells = [
+    [
         disk.id.chars().take(8).collect(),
         show_size(disk.size_bytes),
         or_dash(disk.stored_bytes.map(show_size)),
@@ -96,6 +88,5 @@ fn row(disk: &LiveDisk) -> [String; 8] {
         or_dash(disk.expires_in_seconds.map(seconds)),
         or_dash(disk.tenant.clone()),
         if disk.name.is_empty() { format!("({})", disk.kind) } else { disk.name.clone() },
-    ];
-    cells.map(inert)
+    ]
 }

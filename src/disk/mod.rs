@@ -4,6 +4,7 @@ mod attach;
 mod certs;
 mod list;
 mod nbdkit;
+mod report;
 mod serve;
 mod server_options;
 
@@ -51,6 +52,15 @@ Example:
 
 Nothing that exists is replaced, so run it again to add clients.")]
     Certs(certs::Options),
+
+    /// Learn from a request log what the clients did, and which store would suit them
+    #[command(after_help = "\
+Examples:
+  unladen disk report requests.log --html requests.html
+  zcat requests.log.gz | unladen disk report - --json -
+
+It reads what `disk serve --log` and nbdkit's log filter write.")]
+    Report(report::Options),
 }
 
 pub fn main(command: Command) -> anyhow::Result<ExitCode> {
@@ -61,6 +71,7 @@ pub fn main(command: Command) -> anyhow::Result<ExitCode> {
         Command::Detach(options) => return attach::detach(options),
         Command::List(options) => return list::main(options),
         Command::Certs(options) => return certs::main(options),
+        Command::Report(options) => return report::main(options),
     };
     Ok(unladen_disk::serve(config, |line| messages::notice(line))?.into())
 }

@@ -1,14 +1,12 @@
 //! The files that a weighing is written to.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::bail;
 use clap::Args;
 use unladen_weigh::Weighing;
 
 use super::{markdown, page, perfetto};
-use crate::output::Output;
+use crate::output::{Output, refuse_clashes};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output options (- is standard output)")]
@@ -56,15 +54,10 @@ impl FileOptions {
             ("--trace", Format::Trace, self.trace),
         ];
         let step_summary = std::env::var_os("GITHUB_STEP_SUMMARY").map(PathBuf::from);
-        let (mut outputs, mut taken) = (Vec::new(), HashMap::new());
-        for (flag, format, path) in options {
+        refuse_clashes(options.iter().map(|(flag, _, path)| (*flag, path.as_deref())))?;
+        let mut outputs = Vec::new();
+        for (_, format, path) in options {
             let Some(path) = path else { continue };
-            let place = resolved(&path);
-            if let Some(other) = taken.insert(place.clone(), flag)
-                && place != Path::new("/dev/null")
-            {
-                bail!("{other} and {flag} both name {}; give each its own file", path.display());
-            }
             let output = Output::check(&path)?;
             let is_shared = format == Format::Markdown && step_summary == Some(path);
             outputs.push((format, if is_shared { output.appending() } else { output }));
@@ -76,16 +69,6 @@ impl FileOptions {
         };
         outputs.into_iter().map(clear).collect::<anyhow::Result<_>>().map(Files)
     }
-}
-
-/// One spelling for all the names of a file, which need not exist.
-fn resolved(path: &Path) -> PathBuf {
-    let in_directory = || {
-        let path = std::path::absolute(path).ok()?;
-        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
-    };
-    let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
-    path.canonicalize().ok().or_else(in_directory).unwrap_or_else(|| path.into())
 }
 
 impl Files {

@@ -16,6 +16,9 @@ mod error;
 mod log;
 mod metrics;
 mod notices;
+#[doc(hidden)]
+#[allow(missing_docs, reason = "for the executable alone; its JSON is the interface")]
+pub mod report;
 mod server;
 mod store;
 mod sync;

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use unladen_nbd::{Command, Errno, Export, Extent, LARGEST_PAYLOAD, Request};
 
+use crate::disks::Lease;
 use crate::notices::Notices;
 use crate::sync::{Lock, wait};
 
@@ -145,17 +146,30 @@ pub struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn open(log: &'a Log, connection: u64, name: &str, export: &Export, is_tls: bool) -> Self {
+    pub fn open(
+        log: &'a Log,
+        connection: u64,
+        name: &str,
+        export: &Export,
+        is_tls: bool,
+        lease: &Lease<'_>,
+    ) -> Self {
         let (clock, prefix) = (Clock::default(), format!(" connection={connection} "));
         let mut journal = Self { log, clock, prefix, transactions: 0, lines: Vec::new() };
         let (tls, write) = (u8::from(is_tls), u8::from(!export.is_read_only));
         let Export { size, preferred_block, .. } = export;
         // 2 is nbdkit's word for native support.
         let (zero, fua) = (2 * write, 2 * u8::from(export.offers_fua));
+        // These two are not nbdkit's. They tell a reader when a disk's blocks are gone.
+        let disk = &lease.disk.id[..16];
+        let grace = lease
+            .grace()
+            .map(|grace| format!(" grace={}", grace.as_secs_f64()))
+            .unwrap_or_default();
         journal.event(&format!(
             "Connect export={} tls={tls} size={size:#x} minsize=0x1 prefsize={preferred_block:#x} \
              maxsize={LARGEST_PAYLOAD:#x} write={write} flush=1 rotational=0 trim={write} \
-             zero={zero} fua={fua} extents=1 cache=2 fast_zero={write}",
+             zero={zero} fua={fua} extents=1 cache=2 fast_zero={write} disk={disk}{grace}",
             quoted(name)
         ));
         journal

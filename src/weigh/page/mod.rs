@@ -1,36 +1,20 @@
-//! The report as one page, with no script and nothing to load.
+//! The report as one page.
 
 mod lane;
 mod picture;
 
-use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
 use unladen_weigh::{Finding, Weighing};
 
 use super::wording::{self, COLUMNS};
-use crate::messages::inert;
+use crate::html::{self, Text};
 
 const STYLE: &str = include_str!("style.css");
 
 pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
-    let command = Text(&weighing.command);
-    write!(
-        out,
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>unladen weigh: {command}</title>
-<style>
-{STYLE}</style>
-<main>
-<h1>unladen weigh <code>{command}</code></h1>
-<p>{}</p>
-"#,
-        wording::overview(weighing)
-    )?;
+    html::start(out, "unladen weigh", &weighing.command, STYLE)?;
+    writeln!(out, "<p>{}</p>", wording::overview(weighing))?;
     for notice in &weighing.notices {
         writeln!(out, r#"<p class="notice">Note: {}</p>"#, Text(notice))?;
     }
@@ -39,7 +23,7 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     writeln!(out, r#"<section id="conclusion"><p>{sentence}</p>{run}</section>"#)?;
     write_ranking(out, weighing)?;
     picture::write(out, weighing)?;
-    writeln!(out, "</main>\n</html>")
+    html::end(out)
 }
 
 fn write_ranking(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
@@ -64,19 +48,4 @@ fn write_finding(out: &mut dyn Write, finding: &Finding, weighing: &Weighing) ->
     let remedy = finding.remedy.as_ref().map(|remedy| format!("<pre>{}</pre>", Text(remedy)));
     let (remedy, advice) = (remedy.unwrap_or_default(), Text(&finding.advice));
     writeln!(out, "</ul><div>{remedy}<p>{advice}</p></div></div></td></tr></tbody>")
-}
-
-/// Shown as it is, in an element or in a quoted attribute.
-struct Text<'a>(&'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        inert(self.0).chars().try_for_each(|character| match character {
-            '&' => out.write_str("&amp;"),
-            '<' => out.write_str("&lt;"),
-            '>' => out.write_str("&gt;"),
-            '"' => out.write_str("&quot;"),
-            plain => out.write_char(plain),
-        })
-    }
 }

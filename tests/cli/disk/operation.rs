@@ -146,7 +146,7 @@ END
             unladen disk serve --size 1M --log ours --run 'python3 requests.py'
             shape() {{
                 grep -v -e Preconnect -e Fork $1 | sed -E 's/^20[0-9]{{2}}-[01][0-9]-[0-3][0-9] [0-9:]{{8}}\.[0-9]{{6}} //
-                    s/ (min|pref|max)size=[^ ]*//g; s/(0x[0-9a-f]+ 0x[0-9a-f]+ )([a-z,]+)/\1"\2"/g'
+                    s/ (minsize|prefsize|maxsize|disk)=[^ ]*//g; s/(0x[0-9a-f]+ 0x[0-9a-f]+ )([a-z,]+)/\1"\2"/g'
             }}
             diff <(shape theirs) <(shape ours) >&2; wc -l <ours
             [ $(($(date +%s) - $(date -ud "$(head -c 26 ours)" +%s))) -lt 200 ]

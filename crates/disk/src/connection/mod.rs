@@ -55,7 +55,7 @@ fn converse(shared: &Shared, ticket: &Ticket, client: &mut Client) -> io::Result
     let journal = shared
         .log
         .as_ref()
-        .map(|log| Journal::open(log, ticket.number, &name, &export, link.is_encrypted()));
+        .map(|log| Journal::open(log, ticket.number, &name, &export, link.is_encrypted(), &lease));
     Transmission::new(shared, ticket, &mut link, session, &lease.disk, journal)?.run()
 }
 

@@ -207,6 +207,11 @@ impl Lease<'_> {
         self.hold.earns = matches!(self.hold.key, Key::Named(..)).then_some(grace);
     }
 
+    /// How long the disk outlives this lease, if it is the last. `None` is as long as the server.
+    pub fn grace(&self) -> Option<Duration> {
+        (self.hold.key != Key::Only).then(|| self.hold.earns.unwrap_or_default())
+    }
+
     pub fn is_shared(&self) -> bool {
         !matches!(self.hold.key, Key::Private(_))
     }

@@ -22,12 +22,12 @@ use std::ops::Range;
 use unladen_nbd::Extent;
 
 pub use self::base::Base;
-pub use self::blocks::{BLOCK, CHUNK};
+pub use self::blocks::{BLOCK, Blocks, CHUNK, first_chunk};
 pub use self::file::ExistingFile;
 pub use self::medium::Medium;
 pub use self::memory::Memory;
 pub use self::sparse::Sparse;
-pub use self::tiered::{Ram, Tiered};
+pub use self::tiered::{Ram, Tiered, kept_for_the_hot};
 pub use self::unnamed::UnnamedFile;
 
 /// Fills a store's own memory with the next bytes of a write, without waiting.

@@ -10,7 +10,7 @@ use std::io::{self, PipeWriter};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use self::ram::Ram;
+pub use self::ram::{Ram, kept_for_the_hot};
 use super::Source;
 use super::blocks::{Blocks, relative};
 use super::medium::{Medium, Shelf};

@@ -49,7 +49,7 @@ impl Ram {
 
     /// Leaves what an eviction frees to the blocks that have earned it.
     pub(super) fn take_spare(&self, bytes: usize) -> bool {
-        self.take(bytes, (self.size / 8).min(2 * CHUNK))
+        self.take(bytes, kept_for_the_hot(self.size))
     }
 
     /// Gives up after two turns, or when a file refuses a block.
@@ -103,4 +103,9 @@ impl Ram {
             self.face.locked().chunks.remove(&place);
         }
     }
+}
+
+/// The part of `size` that a block cannot have by being touched once.
+pub fn kept_for_the_hot(size: usize) -> usize {
+    (size / 8).min(2 * CHUNK)
 }

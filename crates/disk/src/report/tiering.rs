@@ -1,0 +1,164 @@
+//! The tiered store's policy without the bytes, run for many sizes of `--ram` at once.
+//!
+//! Every size behaves alike until it is full, so a size gets its own model only then.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+
+use super::usage::Chunk;
+use crate::store::{Blocks, kept_for_the_hot};
+
+const SMALLEST_RAM: u64 = 1 << 20;
+/// Two for each doubling, so they reach down to 1/256 of what is stored.
+const MOST_MODELS: usize = 16;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct HitRate {
+    pub ram_bytes: u64,
+    /// Of the bytes read from stored blocks or written, the share that was in memory already.
+    pub hit_rate: f64,
+}
+
+pub struct Models {
+    full: VecDeque<Model>,
+    /// The smallest size that has room for everything so far, and its misses.
+    ample_ram: u64,
+    first_writes: u64,
+}
+
+impl Default for Models {
+    fn default() -> Self {
+        Self { full: VecDeque::new(), ample_ram: SMALLEST_RAM, first_writes: 0 }
+    }
+}
+
+impl Models {
+    /// Before a write of `new` bytes, after which `stored` will be.
+    pub fn grow(&mut self, new: u64, stored: u64, chunks: &[Chunk]) {
+        while stored + kept_for_the_hot(self.ample_ram as usize) as u64 > self.ample_ram {
+            if self.full.len() == MOST_MODELS {
+                self.full.pop_front();
+            }
+            self.full.push_back(Model::holding(chunks, self.ample_ram, self.first_writes));
+            self.ample_ram += 1 << (self.ample_ram.ilog2() - 1);
+        }
+        self.first_writes += new;
+    }
+
+    pub fn touch(&mut self, slot: u32, blocks: Blocks, sample_bits: u32) {
+        if !blocks.is_empty() {
+            self.full.iter_mut().for_each(|model| model.touch(slot, blocks, sample_bits));
+        }
+    }
+
+    pub fn discard(&mut self, slot: u32, blocks: Blocks) {
+        for model in &mut self.full {
+            if let Some(tiers) = model.chunks.get_mut(slot as usize) {
+                model.used -= (tiers.resident & blocks).bytes();
+                *tiers =
+                    Tiers { resident: tiers.resident - blocks, touched: tiers.touched - blocks };
+            }
+        }
+    }
+
+    pub fn finish(&self, accessed: u64) -> Vec<HitRate> {
+        let misses = self.full.iter().map(|model| (model.ram, model.missed));
+        let rates =
+            misses.chain([(self.ample_ram, self.first_writes)]).map(|(ram_bytes, missed)| {
+                HitRate { ram_bytes, hit_rate: (1.0 - missed as f64 / accessed as f64).max(0.0) }
+            });
+        rates.filter(|_| self.first_writes > 0).collect()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Tiers {
+    resident: Blocks,
+    touched: Blocks,
+}
+
+struct Model {
+    ram: u64,
+    missed: u64,
+    /// By the chunks in the sample, as is all that follows.
+    used: usize,
+    chunks: Vec<Tiers>,
+    is_on_face: Vec<bool>,
+    /// The clock's face, before its hand and after it.
+    ahead: VecDeque<u32>,
+    passed: VecDeque<u32>,
+}
+
+impl Model {
+    fn holding(chunks: &[Chunk], ram: u64, missed: u64) -> Self {
+        Self {
+            ram,
+            missed,
+            used: chunks.iter().map(|chunk| chunk.stored.bytes()).sum(),
+            chunks: chunks
+                .iter()
+                .map(|chunk| Tiers { resident: chunk.stored, touched: chunk.stored })
+                .collect(),
+            is_on_face: vec![true; chunks.len()],
+            ahead: (0..chunks.len() as u32).collect(),
+            passed: VecDeque::new(),
+        }
+    }
+
+    fn touch(&mut self, slot: u32, blocks: Blocks, sample_bits: u32) {
+        let index = slot as usize;
+        if self.chunks.len() <= index {
+            self.chunks.resize(index + 1, Tiers::default());
+            self.is_on_face.resize(index + 1, false);
+        }
+        let Tiers { resident, touched } = self.chunks[index];
+        let missing = blocks - resident;
+        self.chunks[index].touched |= blocks;
+        if missing.is_empty() {
+            return;
+        }
+        let (bytes, earned) = (missing.bytes(), missing & touched);
+        self.missed += (bytes as u64) << sample_bits;
+        let [size, kept] = [self.ram as usize, kept_for_the_hot(self.ram as usize)]
+            .map(|bytes| bytes >> sample_bits);
+        if self.used + bytes + kept <= size {
+            self.load(index, missing, bytes);
+        } else if !earned.is_empty() {
+            let bytes = if earned == missing { bytes } else { earned.bytes() };
+            if size.checked_sub(bytes).is_some_and(|most| self.evict_to(most)) {
+                self.load(index, earned, bytes);
+            }
+            self.chunks[index].touched |= blocks;
+        }
+        if !std::mem::replace(&mut self.is_on_face[index], true) {
+            self.ahead.push_back(slot);
+        }
+    }
+
+    fn load(&mut self, index: usize, blocks: Blocks, bytes: usize) {
+        self.chunks[index].resident |= blocks;
+        self.used += bytes;
+    }
+
+    fn evict_to(&mut self, most: usize) -> bool {
+        while self.used > most {
+            if self.ahead.is_empty() {
+                std::mem::swap(&mut self.ahead, &mut self.passed);
+            }
+            let Some(slot) = self.ahead.pop_front() else { return false };
+            let tiers = &mut self.chunks[slot as usize];
+            let cold = tiers.resident - std::mem::take(&mut tiers.touched);
+            if !cold.is_empty() {
+                self.used -= cold.bytes();
+                tiers.resident -= cold;
+            }
+            match tiers.resident.is_empty() {
+                true => self.is_on_face[slot as usize] = false,
+                false => self.passed.push_back(slot),
+            }
+        }
+        true
+    }
+}

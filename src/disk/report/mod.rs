@@ -1,0 +1,89 @@
+//! `unladen disk report`.
+
+mod page;
+mod plots;
+mod terminal;
+mod wording;
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+use unladen_disk::report::{Grouping, Report, analyse};
+
+use crate::output::{Output, is_same_file, refuse_clashes};
+
+#[derive(Args)]
+pub struct Options {
+    /// The request log; - is standard input
+    log: PathBuf,
+
+    /// Write the report as JSON; - is standard output, in place of the text
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// Write one page with plots; - is standard output, in place of the text
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Which connections of an nbdkit log share a disk; unladen's own log says
+    #[arg(long, value_name = "RULE", default_value = "name")]
+    disks: Disks,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Disks {
+    /// Those with the same export name
+    Name,
+    /// None, as with tmpdisk
+    Connection,
+    /// All, whatever their names
+    One,
+}
+
+pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    let paths = [("--json", options.json.as_deref()), ("--html", options.html.as_deref())];
+    refuse_clashes(paths)?;
+    let (name, log) = match options.log == Path::new("-") {
+        true => ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
+        false => (options.log.display().to_string(), File::open(&options.log)),
+    };
+    let log = log.with_context(|| format!("cannot read {name}"))?;
+    for (flag, path) in paths {
+        if path.is_some_and(|path| is_same_file(path, &log) && path.is_file()) {
+            bail!("{flag} would overwrite the log; give it a file of its own");
+        }
+    }
+    let [json, html] = paths.map(|(_, path)| path.map(Output::check).transpose());
+    let (json, html) = (json?, html?);
+    let report = read(log, options.disks).with_context(|| format!("cannot report on {name}"))?;
+    if paths.iter().all(|(_, path)| *path != Some(Path::new("-"))) {
+        let _ = anstream::stdout().write_all(terminal::render(&report).as_bytes());
+    }
+    let json = json.map(|output| output.write_json(&report));
+    let html = html.map(|output| output.write(|out| page::write(out, &name, &report)));
+    json.transpose().and(html.transpose()).map(|_| ExitCode::SUCCESS)
+}
+
+fn read(log: File, disks: Disks) -> anyhow::Result<Report> {
+    let grouping = match disks {
+        Disks::Name => Grouping::Name,
+        Disks::Connection => Grouping::Connection,
+        Disks::One => Grouping::One,
+    };
+    let (bar, template) = match log.metadata().ok().filter(|metadata| metadata.is_file()) {
+        Some(file) => {
+            (ProgressBar::new(file.len()), "{wide_bar} {bytes}/{total_bytes}, {eta} left")
+        }
+        None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
+    };
+    bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+    let report = analyse(BufReader::with_capacity(256 << 10, bar.wrap_read(log)), grouping);
+    bar.finish_and_clear();
+    Ok(report?)
+}
