@@ -33,19 +33,25 @@ LONG_LOADS = {
 }
 
 
-def compare_loads(commands: Mapping[str, str], loads: Mapping[str, str], peers: Sequence[str]) -> None:
+def compare_loads(
+    commands: Mapping[str, str], loads: Mapping[str, str], peers: Sequence[str]
+) -> None:
     """Each disk is filled first."""
     with serving(commands) as servers:
         for server in servers.values():
             fio(server, "--rw=write --bs=256k --iodepth=8", seconds=None)
         shell("sync")
         for title, options in loads.items():
-            show_loads(title, in_turns(servers, functools.partial(fio, options=options), ROUNDS), peers)
+            show_loads(
+                title, in_turns(servers, functools.partial(fio, options=options), ROUNDS), peers
+            )
         for name, server in servers.items():
             before = server.cpu_seconds()
             time.sleep(2)
             idle = (server.cpu_seconds() - before) * 1000
-            print(f"{name}: at most {server.megabytes('VmHWM'):.0f} MB; {idle:.2f} ms of CPU in 2 idle s")
+            print(
+                f"{name}: at most {server.megabytes('VmHWM'):.0f} MB; {idle:.2f} ms of CPU in 2 idle s"
+            )
 
 
 def memory_servers(image: str) -> dict[str, str]:
@@ -60,7 +66,10 @@ def memory_servers(image: str) -> dict[str, str]:
 def memory() -> None:
     loads = {
         **DEEP_LOADS,
-        **{f"{title}, four connections": f"{load} --numjobs=4" for title, load in DEEP_LOADS.items()},
+        **{
+            f"{title}, four connections": f"{load} --numjobs=4"
+            for title, load in DEEP_LOADS.items()
+        },
         "4k random reads, depth 1": SMALL_READS,
         "4k random writes, depth 1": SMALL_WRITES,
         **LONG_LOADS,
@@ -71,7 +80,11 @@ def memory() -> None:
 
 
 def copies() -> None:
-    with image_in_memory() as image, image_in_memory() as source, serving(memory_servers(image)) as servers:
+    with (
+        image_in_memory() as image,
+        image_in_memory() as source,
+        serving(memory_servers(image)) as servers,
+    ):
         shell(f"head -c 256M /dev/urandom >{source}")
         into = {name: ["nbdcopy", source, server.uri] for name, server in servers.items()}
         show("nbdcopy of 256 MiB to the disk", interleave(into, 21), "nbdkit, tuned")
@@ -128,9 +141,13 @@ def log() -> None:
         load = functools.partial(fio, options=f"{SMALL_WRITES} --iodepth=32 --numjobs=4")
         runs = list(in_turns(servers, load, ROUNDS).values())
     print()
-    for name, without, logged in [("nbdkit", *runs[:2]), ("unladen", *runs[2:])]:
-        extra = [b.cpu_microseconds - a.cpu_microseconds for a, b in zip(without, logged, strict=True)]
-        print(f"{name}'s log: {statistics.median(extra):.2f} µs ({min(extra):.2f} to {max(extra):.2f})")
+    for name, without, logged in [("nbdkit", runs[0], runs[1]), ("unladen", runs[2], runs[3])]:
+        extra = [
+            b.cpu_microseconds - a.cpu_microseconds for a, b in zip(without, logged, strict=True)
+        ]
+        print(
+            f"{name}'s log: {statistics.median(extra):.2f} µs ({min(extra):.2f} to {max(extra):.2f})"
+        )
 
 
 def connect(server: Server) -> socket.socket:
@@ -171,8 +188,12 @@ def formatting() -> None:
 
 
 def crowds() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    print("\n| Server | 1,000 idle connections | Threads | More for one that never reads | SIGTERM then |")
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
+    print(
+        "\n| Server | 1,000 idle connections | Threads | More for one that never reads | SIGTERM then |"
+    )
     print("|---|---|---|---|---|")
     with image_in_memory() as image:
         for name, command in memory_servers(image).items():
@@ -186,7 +207,10 @@ def crowds() -> None:
                 idle, threads = servers[name].megabytes(), servers[name].status("Threads")
             with serving({name: command}) as servers:
                 more, ending = neglect(servers[name])
-            print(f"| {name} | {before:.0f} to {idle:.0f} MB | {threads} | {more:.0f} MB | {ending} |", flush=True)
+            print(
+                f"| {name} | {before:.0f} to {idle:.0f} MB | {threads} | {more:.0f} MB | {ending} |",
+                flush=True,
+            )
 
 
 def neglect(server: Server) -> tuple[float, str]:

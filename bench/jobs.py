@@ -9,7 +9,7 @@ from pathlib import Path
 
 import workloads
 from pairing import interleave, shell, show, time_within
-from workloads import PROJECT, UNLADEN
+from workloads import UNLADEN
 
 
 def under(options: str, command: list[str]) -> list[str]:
@@ -41,9 +41,7 @@ def rpm() -> None:
 
 
 def limits() -> None:
-    script = str(PROJECT / "bench/run.py")
-    command = [str(PROJECT / "tools/in-guest"), "/usr/bin/python3", script, "--in-guest"]
-    subprocess.run(command, check=True, env={**os.environ, "IN_GUEST_TIMEOUT": "900"})
+    workloads.in_guest([*workloads.GUEST_JOB, "limits"])
 
 
 def limits_in_guest() -> None:

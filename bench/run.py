@@ -11,23 +11,26 @@ import socket
 import subprocess
 import tempfile
 
+import attached
 import disks
 import jobs
+import reports
 import weighing
 from workloads import PROJECT
 
-JOBS = jobs.JOBS | weighing.JOBS | disks.JOBS
+JOBS = jobs.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
+GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
-    parser.add_argument("--in-guest", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--in-guest", choices=GUEST_JOBS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.in_guest:
         if socket.gethostname() != "(none)":
-            parser.error("--in-guest changes a kernel setting, so it is only for tools/in-guest")
-        jobs.limits_in_guest()
+            parser.error("--in-guest changes the machine, so it is only for tools/in-guest")
+        GUEST_JOBS[options.in_guest]()
         return
     if unknown := set(options.job) - set(JOBS):
         parser.error(f"no job is called {unknown.pop()}; see --help")

@@ -3,6 +3,8 @@
 import os
 import resource
 import shlex
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,14 @@ from pairing import shell
 
 PROJECT = Path(__file__).resolve().parent.parent
 UNLADEN = str(PROJECT / "target/release/unladen")
+GUEST_JOB = ["/usr/bin/python3", "-B", str(PROJECT / "bench/run.py"), "--in-guest"]
+
+
+def in_guest(command: Sequence[str], **settings: str) -> None:
+    """The settings are those of tools/in-guest, without their prefix."""
+    environment = {f"IN_GUEST_{name.upper()}": value for name, value in settings.items()}
+    environment = {**os.environ, "IN_GUEST_TIMEOUT": "3600", **environment}
+    subprocess.run([PROJECT / "tools/in-guest", *command], check=True, env=environment)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 //! `unladen disk`. The scripts' `serve` and `client` are in `fixtures/helpers.sh`.
 
 pub mod access;
+pub mod attach;
 pub mod clients;
 pub mod faults;
 pub mod nbdkit;
 pub mod operation;
+pub mod report;
 pub mod stores;
 pub mod temporary;
 

@@ -7,9 +7,9 @@ use crate::harness::Need::{self, Other, Tool};
 use crate::harness::cases;
 use crate::sweeps::ROOM;
 
-const BROWSER: Need =
+pub const BROWSER: Need =
     Other("Chromium and Selenium", "command -v chromedriver; python3 -c 'import selenium'");
-const BROWSE: &str = "python3 $FIXTURES/browse.py page.html";
+pub const BROWSE: &str = "python3 $FIXTURES/browse.py page.html";
 const ALL: &str = "--json report --markdown summary --html page.html --trace trace";
 
 /// A sweep is always ranked, so this name reaches every output.

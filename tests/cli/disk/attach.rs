@@ -1,0 +1,146 @@
+//! The kernel's client, in a guest that has nbd.ko. The links are in `fixtures/links.sh`.
+
+use super::EXT4;
+use crate::harness::Need::Tool;
+use crate::harness::cases;
+use crate::sweeps::GUEST;
+
+fn in_guest(script: &str) -> String {
+    format!(
+        "cat >guest.sh <<'END_OF_SCRIPT'\n. $FIXTURES/helpers.sh; . $FIXTURES/links.sh\n{script}\nEND_OF_SCRIPT
+        IN_GUEST_TIMEOUT=190 $PROJECT/tools/in-guest env FIXTURES=$FIXTURES bash -euo pipefail guest.sh"
+    )
+}
+
+cases! {
+    #[needs(GUEST, Tool("nbdkit"), Tool("qemu-nbd"))]
+    fn a_device_holds_the_bytes_of_any_server_with_or_without_tls(sh: &Shell) {
+        sh.prints("unladen disk certs pki --host localhost --client builder 2>&-; head -c 3M /dev/urandom >data", "");
+        sh.prints(
+            &in_guest(r#"
+            try() {
+                device=$(unladen disk attach "$@")
+                dd if=data of=$device bs=1M oflag=direct status=none
+                dd if=$device bs=1M count=3 iflag=direct status=none | cmp - data
+                unladen disk detach $device
+                cmp -n 3M image data; truncate -s 0 image; truncate -s 8M image; attached
+            }
+            truncate -s 8M image
+            serve --file image; try -C 3 $uri; stop
+            serve_tcp --file image --tls-certificates pki --tls-verify-peer
+            status unladen disk attach nbd://localhost:$port
+            try "nbds://localhost:$port/?tls-certificates=pki/clients/builder"; stop
+            nbdkit -U theirs file image; try 'nbd+unix:///?socket=theirs'
+            qemu-nbd --fork -b 127.0.0.1 -f raw -x name image; try nbd://127.0.0.1/name"#),
+            "0 125 0 0 0",
+        )
+        .says("over 3 connections")
+        .says("the URI needs nbds")
+        .says("could not be known again");
+    }
+
+    #[needs(GUEST, EXT4)]
+    fn a_device_outlasts_a_file_servers_restart_and_is_not_detached_while_mounted(sh: &Shell) {
+        sh.prints(
+            &in_guest(r#"
+            image=/dev/shm/image; truncate -s 32M $image; mkfs.ext4 -q $image; mkdir m
+            serve --file $image; device=$(unladen disk attach $uri); mount $device m; echo one >m/f; sync -f m
+            kill -9 $server; wait $server || :; serve --file $image
+            echo two >>m/f; sync -f m; status unladen disk detach $device
+            umount m; unladen disk detach $device; debugfs -R 'cat f' $image
+            status unladen disk detach $device
+            unladen disk attach -f -r --device /dev/nbd5 $uri >path & await test -s path; cat path /sys/block/nbd5/ro
+            kill $!; wait $!; await none_attached"#),
+            "125 one two 125 /dev/nbd5 1",
+        )
+        .says("unmount it first")
+        .says("it is not attached");
+    }
+
+    #[needs(GUEST, EXT4)]
+    fn a_scratch_keeps_results_without_privilege_and_leaves_nothing(sh: &Shell) {
+        sh.prints(
+            &in_guest(r#"
+            mount -t tmpfs top /mnt; cd /mnt; mkdir w; echo old >w/source; serve --size 64M --temporary
+            job='cd w; cat source; echo junk >junk; rm -rf out; mkdir out; cp /bin/true out/t; chmod 4755 out/t; mknod out/n c 1 3'
+            unladen run --scratch "w,store=$uri" --keep w/out -- sh -ec "$job"
+            ls w w/out; stat -c %a w/out/t; attached; await no_disks
+            unladen run --scratch "w,store=nbd://127.0.0.1:9,store=$uri,trust=true" --keep w/out -- sh -ec "$job"
+            stat -c %a w/out/t; ls w/out
+            unladen run --scratch "w,store=$uri" -- sh -c 'echo x >w/x; touch started; exec sleep 100' & await test -e started
+            attached; kill -9 $!; await none_attached; await no_disks
+            status unladen run --scratch "w,store=$uri" --keep-on-failure -- sh -c 'echo clue >w/x; exit 3' 2>said
+            holder=$(sed -n 's/.*run: kill //p' said); cat /proc/$holder/root/mnt/w/x; attached
+            kill $holder; await none_attached; await no_disks"#),
+            "old w: out source w/out: t 755 0 old 4755 n t 1 3 clue 1",
+        )
+        .says("add trust=true")
+        .says("in the job's memory cgroup");
+    }
+
+    #[needs(GUEST, EXT4, Tool("nbdkit"))]
+    fn a_disk_that_may_be_someone_elses_is_not_written(sh: &Shell) {
+        sh.prints(
+            &in_guest(r#"
+            mkdir w; try() { status unladen run --scratch "w,store=$1" -- echo started; }
+            nbdkit -U theirs --filter=log memory 64M logfile=$PWD/log; try 'nbd+unix:///?socket=theirs'
+            serve --size 64M --log log2; try $uri; stop
+            grep -c Connect log; cat log log2 | grep -cE 'Write|Zero|Trim' || :
+            try nbd://127.0.0.1:9
+            serve --size 64M --temporary; status ordinary unladen run --scratch "w,store=$uri" -- echo started; attached"#),
+            "125 125 1 0 125 125 0",
+        )
+        .says("may be someone else's")
+        .says("Connection refused")
+        .says("root");
+    }
+
+    #[needs(GUEST, EXT4, Tool("tc"))]
+    fn a_cut_link_costs_a_job_only_time(sh: &Shell) {
+        sh.prints(
+            &in_guest(r#"
+            serve_remotely --size 64M --temporary --mkfs ext4; start_churning store=$uri
+            for way in all requests replies; do cut_link $way 0.5; await_a_round; cut_link $way 5; await_a_round; done
+            stop_churning; attached; await no_disks"#),
+            "intact 0",
+        )
+        .says("reconnected to the same disk");
+    }
+
+    #[needs(GUEST, EXT4, Tool("tc"))]
+    fn a_disk_that_is_gone_fails_the_job_and_says_so(sh: &Shell) {
+        sh.prints(
+            &in_guest(r#"
+            options='--size 64M --temporary --grace 3s'; serve_remotely $options
+            start_churning store=$uri; kill -9 $server; wait $server || :; serve_remotely $options
+            status wait $job; await none_attached
+            start_churning store=$uri; ip -n storage link set far down
+            status wait $job; await none_attached"#),
+            "125 125",
+        )
+        .says("came back with a different disk")
+        .says("did not come back in time");
+    }
+
+    fn what_cannot_be_attached_is_refused_with_the_way_out(sh: &Shell) {
+        for (arguments, message) in [
+            ("attach http://host/disk", "nbd://"),
+            ("attach nbd+unix:///name", "socket="),
+            ("attach -C 0 nbd://localhost", "from 1 to 64"),
+            ("attach --device /dev/sda nbd://localhost", "like /dev/nbd0"),
+            ("detach /dev/null", "like /dev/nbd0"),
+        ] {
+            sh.prints(&format!("status unladen disk {arguments}"), "125").says(message);
+        }
+    }
+
+    #[needs(GUEST)]
+    fn a_kernel_without_nbd_is_named_before_the_job_starts(sh: &Shell) {
+        sh.prints(
+            &in_guest("rm /run/sbin/modprobe; mkdir w; serve --size 64M --temporary
+                status unladen run --scratch w,store=$uri -- echo started"),
+            "125",
+        )
+        .says("modprobe nbd");
+    }
+}
