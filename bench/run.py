@@ -15,10 +15,13 @@ import attached
 import disks
 import jobs
 import reports
+import routers
 import weighing
+import wrappers
 from workloads import PROJECT
 
 JOBS = jobs.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
+JOBS |= wrappers.JOBS | routers.JOBS
 GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
 
 

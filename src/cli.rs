@@ -53,6 +53,10 @@ Runs without the plan change real files, also under a --scratch directory.")]
     /// Serve disposable disks to builds over NBD
     #[command(subcommand)]
     Disk(crate::disk::Command),
+
+    /// Switch an OpenStack service to the native rootwrap, safely
+    #[command(subcommand)]
+    Rootwrap(crate::rootwrap::Command),
 }
 
 /// Refuses `run --keep a b -- make`, where `b` would be taken for the job.

@@ -8,6 +8,7 @@ mod html;
 mod messages;
 mod output;
 mod plan_options;
+mod rootwrap;
 mod run;
 mod table;
 mod weigh;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),
         Command::Disk(command) => disk::main(command),
+        Command::Rootwrap(command) => rootwrap::main(command),
     };
     outcome.unwrap_or_else(|error| {
         messages::error(format_args!("{error:#}"));

@@ -8,6 +8,13 @@ use std::process::{Command, Output, Stdio};
 use libtest_mimic::{Completion, Trial};
 use tempfile::TempDir;
 
+const PROGRAMS: [&str; 4] = [
+    env!("CARGO_BIN_EXE_unladen"),
+    env!("CARGO_BIN_EXE_unladen-rootwrap"),
+    env!("CARGO_BIN_EXE_unladen-rootwrap-client"),
+    env!("CARGO_BIN_EXE_unladen-rootwrap-daemon"),
+];
+
 /// Something that not every machine has.
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -91,10 +98,12 @@ impl Shell {
             fs::create_dir_all(top.path().join(directory)).unwrap();
             fs::set_permissions(top.path().join(directory), Permissions::from_mode(0o777)).unwrap();
         }
-        let (built, ours) = (env!("CARGO_BIN_EXE_unladen"), top.path().join("bin/unladen"));
-        if fs::hard_link(built, &ours).is_err() {
-            // Written from here, a fork in another thread could hold it open and so unexecutable.
-            assert!(Command::new("cp").arg(built).arg(&ours).status().unwrap().success());
+        for built in PROGRAMS.map(Path::new) {
+            let ours = top.path().join("bin").join(built.file_name().unwrap());
+            if fs::hard_link(built, &ours).is_err() {
+                // Written from here, another thread's fork could hold it open and so unexecutable.
+                assert!(Command::new("cp").arg(built).arg(&ours).status().unwrap().success());
+            }
         }
         Self { top, has_own_mounts: false }
     }

@@ -13,6 +13,7 @@ mod launcher;
 mod nesting;
 mod plans;
 mod privileges;
+mod rootwrap;
 mod scratch;
 mod sweeps;
 mod weigh;
@@ -39,6 +40,13 @@ fn main() -> std::process::ExitCode {
         nesting::CASES,
         plans::CASES,
         privileges::CASES,
+        rootwrap::daemon::CASES,
+        rootwrap::install::CASES,
+        rootwrap::judge::CASES,
+        rootwrap::native::CASES,
+        rootwrap::one_shot::CASES,
+        rootwrap::service::CASES,
+        rootwrap::tools::CASES,
         scratch::CASES,
         sweeps::CASES,
         weigh::detection::CASES,

@@ -107,6 +107,8 @@ pub enum Namespace {
     User,
     /// Mounts.
     Mount,
+    /// Interfaces, routes and sockets.
+    Network,
     /// Process ids. The next child becomes its PID 1, and no thread can be started afterwards.
     Pid,
 }
@@ -116,6 +118,7 @@ pub fn unshare(namespace: Namespace) -> io::Result<()> {
     let flag = match namespace {
         Namespace::User => libc::CLONE_NEWUSER,
         Namespace::Mount => libc::CLONE_NEWNS,
+        Namespace::Network => libc::CLONE_NEWNET,
         Namespace::Pid => libc::CLONE_NEWPID,
     };
     // SAFETY: none of these flags splits the descriptor table or the memory.

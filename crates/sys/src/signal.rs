@@ -42,7 +42,8 @@ pub fn is_ignored(signal: i32) -> bool {
     }
 }
 
-pub(crate) fn set_ignored(signal: i32, ignored: bool) {
+/// Ignores `signal`, or gives it its default action.
+pub fn set_ignored(signal: i32, ignored: bool) {
     // SAFETY: neither disposition runs code of ours.
     unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }

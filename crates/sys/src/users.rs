@@ -4,9 +4,13 @@ use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::mem::zeroed;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::ptr::null_mut;
 
 use libc::c_char;
+
+use crate::check;
 
 /// Room for one entry's strings; a group lists all its members.
 const ENTRY_BYTES: usize = 4 << 20;
@@ -83,6 +87,32 @@ pub fn group_id(name: &str) -> io::Result<Option<u32>> {
         check_look_up(libc::getgrnam_r(name.as_ptr(), &mut entry, buffer, length, &mut found))?;
         Ok((!found.is_null()).then_some(entry.gr_gid))
     }
+}
+
+/// Who logged in to start this process, as getlogin(3) tells it.
+pub fn login_name() -> Option<OsString> {
+    unsafe extern "C" {
+        fn getlogin_r(name: *mut c_char, size: usize) -> i32;
+    }
+    let mut name = [0u8; 256];
+    // SAFETY: the size is the live buffer's.
+    let status = unsafe { getlogin_r(name.as_mut_ptr().cast(), name.len()) };
+    let name = CStr::from_bytes_until_nul(&name).ok().filter(|_| status == 0)?;
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+/// Has the command's process take the user, group and groups of a login.
+pub fn run_as(command: &mut Command, account: &Account) -> io::Result<()> {
+    let (uid, gid, groups) = (account.uid, account.gid, account.groups(account.gid)?);
+    // SAFETY: the closure makes three system calls, on a list that it owns, and does not allocate.
+    unsafe {
+        command.pre_exec(move || {
+            check(libc::setgroups(groups.len(), groups.as_ptr()))?;
+            check(libc::setgid(gid))?;
+            check(libc::setuid(uid)).map(drop)
+        })
+    };
+    Ok(())
 }
 
 fn check_look_up(status: i32) -> io::Result<()> {

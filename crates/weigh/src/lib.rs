@@ -34,7 +34,8 @@ mod finding;
 mod remedies;
 mod scale;
 mod sentinel;
-mod shell;
+#[doc(hidden)]
+pub mod shell;
 pub mod timeline;
 mod tracer;
 #[doc(hidden)]

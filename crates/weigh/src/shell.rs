@@ -7,7 +7,7 @@ use unladen_job::internal::base_name;
 const MOST_RECORDED_BYTES: usize = 1000;
 
 /// One line that gives a shell exactly these words, and holds no control character.
-pub(crate) fn line<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> String {
+pub fn line<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 

@@ -101,7 +101,7 @@ cases! {
         let rootwrap = finding(sh, "wrapper", "oslo-rootwrap");
         assert_eq!(sh.json("report")["findings"][0], rootwrap);
         assert_eq!((&rootwrap["count"], &finding(sh, "wrapper", "sudo")["count"]), (&json!(3), &json!(3)));
-        assert!(text(&rootwrap["remedy"]).ends_with("oslo-rootwrap-daemon rootwrap.conf"));
+        assert_eq!(rootwrap["remedy"], "sudo unladen rootwrap install oslo");
 
         sh.prints(&format!("{weigh} daemon 3"), "");
         assert!(!sh.json("report")["findings"].to_string().contains("\"program\":\"oslo-rootwrap"));

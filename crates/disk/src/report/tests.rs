@@ -147,7 +147,8 @@ fn a_sample_of_a_huge_working_set_is_close() {
 fn the_predicted_hit_rate_is_that_of_the_tiered_store() {
     const BLOCKS: u64 = 8192;
     let skewed = |rng: &mut Rng, _| (rng.f64().powi(4) * BLOCKS as f64) as u64;
-    let patterns: [&dyn Fn(&mut Rng, u64) -> u64; 3] =
+    type Pattern<'a> = &'a dyn Fn(&mut Rng, u64) -> u64;
+    let patterns: [Pattern<'_>; 3] =
         [&skewed, &|rng, _| rng.u64(..BLOCKS), &|_, step| step * 4 % BLOCKS];
     for pattern in patterns {
         let mut rng = Rng::with_seed(6);

@@ -12,8 +12,7 @@ use super::Outcome;
 use super::probe::{repeat, silent, time, try_within, within};
 use crate::compare::statistics::median;
 use crate::finding::{Finding, Kind};
-use crate::remedies::ROOTWRAP_ADVICE;
-use crate::shell;
+use crate::remedies::{ROOTWRAP_ADVICE, rootwrap_remedy};
 use crate::units::seconds;
 
 const MOST_PROGRAMS: usize = 6;
@@ -75,10 +74,7 @@ fn is_python_script(path: &Path) -> bool {
 }
 
 fn finding(name: String, time: f64, evidence: String) -> Finding {
-    let (daemon, service) = (format!("{name}-daemon"), name.trim_end_matches("-rootwrap"));
-    let usual = format!("/etc/{service}/rootwrap.conf");
-    let settings = if Path::new(&usual).exists() { &usual } else { "ROOTWRAP.CONF" };
-    let remedy = shell::line(["sudo", &daemon, settings]);
+    let remedy = rootwrap_remedy(&name);
     Finding {
         program: Some(name),
         ..Finding::new(Kind::Wrapper, evidence, remedy, ROOTWRAP_ADVICE).once(time)

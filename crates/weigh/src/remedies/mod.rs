@@ -15,8 +15,8 @@ use crate::units::{number, seconds};
 /// The open-files limits of Docker, and of a runtime with `LimitNOFILE=infinity`.
 pub(crate) const CONTAINER_LIMITS: [u64; 2] = [1_048_576, 1_073_741_816];
 
-pub(crate) const ROOTWRAP_ADVICE: &str = "start this once, and send it the commands with \
-    oslo_rootwrap.client; in Neutron it is the value of root_helper_daemon";
+pub(crate) const ROOTWRAP_ADVICE: &str = "this puts a native wrapper in its place, which reads the \
+    same filters; try unladen rootwrap check first";
 /// With its advice.
 pub(crate) const SUDO_REMEDY: (&str, &str) = (
     "echo 'Set probe_interfaces false' | sudo tee -a /etc/sudo.conf",
@@ -214,6 +214,11 @@ fn advise_on_sweep(finding: &mut Finding, cause: &Cause, job: &Job<'_>) {
     .into();
 }
 
+/// `program` is `SERVICE-rootwrap`.
+pub(crate) fn rootwrap_remedy(program: &str) -> String {
+    shell::line(["sudo", "unladen", "rootwrap", "install", program.trim_end_matches("-rootwrap")])
+}
+
 fn advise_on_wrapper(
     finding: &mut Finding,
     cause: &Cause,
@@ -221,10 +226,16 @@ fn advise_on_wrapper(
     (style, prefix, target): (Style, &str, &str),
 ) {
     let quoted = |text: &str| shell::quote(text.as_bytes());
+    // No Python starts in 10 ms, and the native wrapper takes far less.
+    let is_slow = cause.seconds > 0.01 * cause.count as f64;
     let (remedy, advice) = match style {
+        Style::Prefix if cause.program.ends_with("-rootwrap") && is_slow => {
+            (rootwrap_remedy(&cause.program), ROOTWRAP_ADVICE)
+        }
         Style::Prefix if cause.program.ends_with("rootwrap") => (
             format!("sudo {}", prefix.replacen("rootwrap ", "rootwrap-daemon ", 1)),
-            ROOTWRAP_ADVICE,
+            "start this once, and send it the commands with oslo_rootwrap.client; in Neutron it is \
+             the value of root_helper_daemon",
         ),
         Style::Prefix => (
             format!("{prefix} sh -e commands.sh"),

@@ -53,7 +53,7 @@ fn a_small_gain_or_one_that_no_option_gives_makes_no_plan() {
         prescribed(vec![flush(1.0), wrapper, sweep("old", 9.0, Bound::Fixed)], 0);
     assert_eq!((line, prescription.saving), (None, 0.0));
     let remedy = prescription.findings[0].remedy.as_deref();
-    assert_eq!(remedy, Some("sudo neutron-rootwrap-daemon /etc/rootwrap.conf"));
+    assert_eq!(remedy, Some("sudo unladen rootwrap install neutron"));
 }
 
 #[test]

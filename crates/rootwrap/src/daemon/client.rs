@@ -1,0 +1,122 @@
+//! `unladen-rootwrap-client`: has the standing service run a command, or a batch.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, BufWriter, IoSlice, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::stdio::{stderr, stdin, stdout};
+
+use super::calls::{self, Order, Reply};
+use super::{frames, json, service};
+use crate::program::{self, FAILED, NO_COMMAND, Refusal};
+use crate::run::Outcome;
+
+const USAGE: &str = "\
+Usage: unladen-rootwrap-client SOCKET COMMAND...
+       unladen-rootwrap-client --batch [--keep-going] SOCKET
+
+A batch is read from standard input, a command on each line: [WORD...] or
+{\"argv\": [WORD...], \"stdin\": TEXT}. Each gets a line of JSON on standard output.";
+
+/// The whole of the client.
+pub fn main() -> ExitCode {
+    program::main(run)
+}
+
+fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
+    let count = arguments.iter().take_while(|word| word.as_bytes().starts_with(b"-")).count();
+    let (options, rest) = arguments.split_at(count);
+    let mut options: Vec<_> = options.iter().map(|option| option.as_bytes()).collect();
+    options.sort_unstable();
+    match (&options[..], rest) {
+        ([], [socket, words @ ..]) if !words.is_empty() => one(socket, words),
+        ([b"--batch"], [socket]) => batch(socket, false),
+        ([b"--batch", b"--keep-going"], [socket]) => batch(socket, true),
+        ([b"--help" | b"-h"], []) => Ok(writeln!(io::stdout(), "{USAGE}").map_or(FAILED, |()| 0)),
+        _ => Err(Refusal::new(NO_COMMAND, format!("No command specified\n{USAGE}"))),
+    }
+}
+
+fn one(socket: &OsStr, words: &[OsString]) -> Result<u8, Refusal> {
+    let order = Order { words: words.into(), stdin: Vec::new() };
+    let mut outcomes = ask(socket, false, |out| {
+        out.write_all(br#"[null,"run_one_command",["#)?;
+        order.write_words(out)?;
+        out.write_all(b"],{}]")
+    })?;
+    let outcome =
+        outcomes.pop().flatten().ok_or_else(|| Refusal::new(FAILED, "there is no result"))?;
+    let _ = io::stdout().write_all(&outcome.stdout);
+    let _ = io::stderr().write_all(&outcome.stderr);
+    Ok(outcome.exit_status())
+}
+
+fn batch(socket: &OsStr, keep_going: bool) -> Result<u8, Refusal> {
+    let mut text = Vec::new();
+    let orders = match io::stdin().take(frames::LARGEST + 1).read_to_end(&mut text) {
+        Ok(size) if size as u64 <= frames::LARGEST => calls::parse_lines(&text),
+        Ok(_) => Err(format!("it is over {} MiB", frames::LARGEST >> 20)),
+        Err(error) => Err(error.to_string()),
+    };
+    let unread =
+        |why| Refusal::new(NO_COMMAND, format!("nothing was run, for a fault in the batch: {why}"));
+    let orders = orders.map_err(unread)?;
+    let outcomes = ask(socket, true, |out| {
+        out.write_all(br#"[null,"run_commands",["#)?;
+        json::write_list(out, &orders, Order::write)?;
+        write!(out, ",{keep_going}],{{}}]")
+    })?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    match outcomes
+        .iter()
+        .try_for_each(|outcome| write_line(&mut out, outcome))
+        .and_then(|()| out.flush())
+    {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Refusal::new(
+            FAILED,
+            format!("the batch ran, but its results cannot be written: {error}"),
+        )),
+        _ => Ok(outcomes.iter().flatten().map(Outcome::exit_status).find(|&s| s != 0).unwrap_or(0)),
+    }
+}
+
+fn write_line(out: &mut dyn Write, outcome: &Option<Outcome>) -> io::Result<()> {
+    let Some(outcome) = outcome else {
+        return writeln!(out, r#"{{"schema":1,"status":null,"stdout":"","stderr":""}}"#);
+    };
+    write!(out, r#"{{"schema":1,"status":{},"stdout":"#, outcome.exit_status())?;
+    json::write_text(out, &outcome.stdout)?;
+    out.write_all(br#","stderr":"#)?;
+    json::write_text(out, &outcome.stderr)?;
+    out.write_all(b"}\n")
+}
+
+fn ask(
+    socket: &OsStr,
+    is_batch: bool,
+    request: impl Fn(&mut dyn Write) -> io::Result<()>,
+) -> Result<Vec<Option<Outcome>>, Refusal> {
+    let failed = |why: String| Refusal::new(FAILED, format!("{}: {why}", socket.display()));
+    let unreachable =
+        |error| failed(format!("cannot reach the rootwrap service: {error}; is it started?"));
+    let stream = UnixStream::connect(socket).map_err(unreachable)?;
+    // A service that turns us away says why and hangs up, so its reply counts even if this fails.
+    let _ = send_streams(&stream).and_then(|()| frames::send(&stream, request));
+    let unanswered =
+        |_| failed("the service gave no answer, so the command may or may not have run".into());
+    let reply = frames::receive(&mut &stream, 8 * frames::LARGEST).map_err(unanswered)?;
+    Reply::outcomes(&reply, is_batch).map_err(|(status, why)| Refusal { status, ..failed(why) })
+}
+
+fn send_streams(stream: &UnixStream) -> io::Result<()> {
+    let (streams, mut space) =
+        ([stdin(), stdout(), stderr()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+    let mut attached = SendAncillaryBuffer::new(&mut space);
+    attached.push(SendAncillaryMessage::ScmRights(&streams));
+    sendmsg(stream, &[IoSlice::new(&[service::VERSION])], &mut attached, SendFlags::empty())?;
+    Ok(())
+}

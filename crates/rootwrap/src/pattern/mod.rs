@@ -1,0 +1,91 @@
+//! A filter's regular expression for one word.
+
+mod classes;
+#[cfg(test)]
+mod tests;
+mod translate;
+
+use std::sync::OnceLock;
+
+use fancy_regex::{Regex, RegexBuilder};
+
+pub use self::translate::{Flaw, Translation, translate};
+
+const MOST_STEPS: usize = 1_000_000;
+const SPECIAL: &[char] = &['\\', '^', '$', '*', '+', '?', '{', '[', '|', '(', ')'];
+
+/// Python gives each byte that is not UTF-8 a surrogate, which a Rust string cannot hold. This is
+/// the next character above them, and [`classes`] sees to it that no pattern tells the two apart.
+const UNDECODABLE: char = '\u{e000}';
+
+#[derive(Debug)]
+pub struct Pattern {
+    pub source: String,
+    /// Compiling takes longer than all the rest of a call, and most patterns are never tried.
+    compiled: OnceLock<Result<Box<Compiled>, Flaw>>,
+}
+
+#[derive(Debug)]
+struct Compiled {
+    regex: Regex,
+    takes_only_ascii: bool,
+}
+
+/// It is not known whether the word matches.
+#[derive(Debug, PartialEq, Eq)]
+pub struct LimitReached;
+
+impl Pattern {
+    pub fn new(source: &str) -> Self {
+        Self { source: source.into(), compiled: OnceLock::new() }
+    }
+
+    /// Whether it has nothing special but `.`, and so needs no compiling.
+    pub fn is_plain(&self) -> bool {
+        !self.source.contains(SPECIAL)
+    }
+
+    /// The one word that it matches, if that is evident.
+    pub fn only_word(&self) -> Option<String> {
+        let is_literal = |part: &str| !part.contains(SPECIAL) && !part.contains('.');
+        self.source.split(r"\.").all(is_literal).then(|| self.source.replace(r"\.", "."))
+    }
+
+    /// Why it matches nothing.
+    pub fn flaw(&self) -> Option<Flaw> {
+        if self.is_plain() { None } else { self.compiled().as_ref().err().copied() }
+    }
+
+    /// Whether it matches the whole of `word`.
+    pub fn matches(&self, word: &[u8]) -> Result<bool, LimitReached> {
+        if self.is_plain() {
+            let mut found = characters(word);
+            let fits = |wanted, found| wanted == found || (wanted == '.' && found != '\n');
+            let is_next = |wanted| found.next().is_some_and(|found| fits(wanted, found));
+            let is_named = self.source.contains(UNDECODABLE);
+            return Ok(self.source.chars().all(is_next) && found.next().is_none() && !is_named);
+        }
+        match self.compiled() {
+            Ok(compiled) if compiled.takes_only_ascii && !word.is_ascii() => Ok(false),
+            Ok(compiled) => compiled
+                .regex
+                .is_match(&*characters(word).collect::<String>())
+                .or(Err(LimitReached)),
+            Err(Flaw::Invalid(_) | Flaw::Unsupported(_)) => Ok(false),
+            Err(Flaw::TooLarge) => Err(LimitReached),
+        }
+    }
+
+    fn compiled(&self) -> &Result<Box<Compiled>, Flaw> {
+        self.compiled.get_or_init(|| {
+            let Translation { regex, takes_only_ascii, .. } = translate(&self.source)?;
+            let regex = RegexBuilder::new(&regex).backtrack_limit(MOST_STEPS).build();
+            Ok(Box::new(Compiled { regex: regex.or(Err(Flaw::TooLarge))?, takes_only_ascii }))
+        })
+    }
+}
+
+fn characters(word: &[u8]) -> impl Iterator<Item = char> {
+    word.utf8_chunks()
+        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(|_| UNDECODABLE)))
+}

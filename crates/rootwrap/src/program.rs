@@ -1,0 +1,117 @@
+//! What the wrapper and the daemon do alike: how they start, and how they refuse.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use rustix::process::{Resource, Rlimit, getegid, geteuid, getgid, getrlimit, getuid, setrlimit};
+use unladen_sys::{descriptors, signal};
+
+use crate::config::{Config, ConfigError};
+use crate::load::{self, Loaded};
+use crate::policy::{self, Allowed, Policy, Verdict};
+use crate::syslog::{Level, Syslog, shown};
+
+pub const FAILED: u8 = 1;
+/// The exit status when a filter accepts a command whose program is missing.
+pub const NO_EXECUTABLE: u8 = 96;
+/// The exit status when the files cannot be used.
+pub const BAD_CONFIGURATION: u8 = 97;
+pub const NO_COMMAND: u8 = 98;
+/// The exit status when no filter accepts a command.
+pub const UNAUTHORIZED: u8 = 99;
+
+/// `install` also knows these programs by this text.
+pub const NOT_SETUID: &str = "unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it, and start it with sudo";
+
+/// An exit status, and the lines that explain it. The first is the original's.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: u8,
+    pub lines: Vec<String>,
+}
+
+impl Refusal {
+    pub fn new(status: u8, line: impl ToString) -> Self {
+        Self { status, lines: vec![line.to_string()] }
+    }
+
+    fn because(mut self, causes: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.lines.extend(causes.into_iter().map(|cause| cause.to_string()));
+        self
+    }
+
+    pub fn text(&self, program: &OsStr) -> String {
+        self.lines.iter().map(|line| format!("{}: {line}\n", shown(program.as_bytes()))).collect()
+    }
+}
+
+/// Calls `body` with the program's name and its arguments.
+pub fn main(body: fn(&OsStr, &[OsString]) -> Result<u8, Refusal>) -> ExitCode {
+    let mut arguments = std::env::args_os();
+    let program = arguments.next().unwrap_or_default();
+    // The caller would choose the configuration, and with it the filters.
+    let outcome = match getuid() == geteuid() && getgid() == getegid() {
+        true => body(&program, &arguments.collect::<Vec<_>>()),
+        false => Err(Refusal::new(BAD_CONFIGURATION, NOT_SETUID)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|refusal| {
+        let _ = std::io::stderr().write_all(refusal.text(&program).as_bytes());
+        refusal.status
+    }))
+}
+
+pub fn load(program: &OsStr, conf: &OsStr) -> Result<Policy, Refusal> {
+    let (name, conf) = (shown(conf.as_bytes()), Path::new(conf));
+    let refusal = |line: String| Refusal::new(BAD_CONFIGURATION, line);
+    let config = load::config(conf).map_err(|error| match error {
+        ConfigError::Value(wrong) => {
+            refusal(format!("Incorrect value in {name}: {}", wrong[0].text()))
+        }
+        error => refusal(format!("Incorrect configuration file: {name}"))
+            .because(error.into_problems().first().filter(|_| conf.exists())),
+    })?;
+    let loaded = Loaded::read(&config);
+    for class in loaded.skipped.iter().map(|skipped| skipped.text()) {
+        let line =
+            format!("Skipping unknown filter class ({class}) specified in filter definitions");
+        match config.use_syslog {
+            true => Syslog { program, config: &config }.send(Level::Warning, || line),
+            false => drop(writeln!(std::io::stderr(), "{line}")),
+        }
+    }
+    Policy::new(config, loaded).map_err(|problem| refusal(format!("Incorrect filters: {problem}")))
+}
+
+/// Gives this process the limit, descriptors and signals that its commands are to inherit.
+pub fn settle(config: &Config) -> Result<(), Refusal> {
+    let failed = |error| Refusal::new(FAILED, format!("cannot prepare for commands: {error}"));
+    descriptors::close_on_exec_except(&[]).map_err(failed)?;
+    signal::make_children_waitable();
+    signal::set_ignored(libc::SIGXFSZ, false);
+    let limits = getrlimit(Resource::Nofile);
+    if limits.current.is_none_or(|soft| soft > config.open_files) {
+        let lower = Rlimit { current: Some(config.open_files), ..limits };
+        setrlimit(Resource::Nofile, lower).map_err(|error| failed(error.into()))?;
+    }
+    Ok(())
+}
+
+pub fn authorize(policy: &Policy, words: &[OsString]) -> Result<Allowed, Refusal> {
+    let words = policy::as_bytes(words);
+    let decision = policy.judge().decide(&words);
+    let refusal = match decision.verdict {
+        Verdict::Allow(allowed) => return Ok(allowed),
+        Verdict::NoExecutable { filter, executable } => {
+            let line = format!("Executable not found: {executable} (filter match = {filter})");
+            Refusal::new(NO_EXECUTABLE, line)
+        }
+        Verdict::Deny => {
+            let words = shown(&words[decision.dropped..].join(&b' '));
+            Refusal::new(UNAUTHORIZED, format!("Unauthorized command: {words} (no filter matched)"))
+        }
+    };
+    Err(refusal.because(&policy.config.unused_pieces))
+}

@@ -1,0 +1,110 @@
+//! The standing service and its client.
+
+use serde_json::json;
+
+use crate::harness::Need::{Root, Tool};
+use crate::harness::cases;
+
+cases! {
+    #[needs(Root)]
+    fn a_named_user_runs_commands_on_its_own_streams_in_the_services_environment(sh: &Shell) {
+        sh.prints(
+            r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'; setting 'service_users = daemon, nobody'
+            WHOSE=service start_service; client='ordinary unladen-rootwrap-client s/sock'
+            echo in | WHOSE=caller status $client sh -c 'id -u; cat; echo $WHOSE; echo err >&2; ls /proc/$$/fd; exit 3'
+            $client sh -c 'readlink /proc/self/fd/1; printf %s "$0"' $'\xff' >file; cmp file <(printf '%s\n\xff' $PWD/file)
+            status $client sh -c 'kill $$'; status $client rm -r; status $client gone; status $client
+            status setpriv --reuid 2 unladen-rootwrap-client s/sock sh -c 'echo ran'
+            kill $service; wait $service; status $client sh"#,
+            "0 in service 0 1 2 3 143 99 96 98 99 1",
+        )
+        .says("err\n")
+        .says("Unauthorized command: rm -r (no filter matched)")
+        .says("user 2 is not among the service_users of conf")
+        .says("cannot reach the rootwrap service");
+    }
+
+    #[needs(Root, Tool("systemd-socket-activate"))]
+    fn systemd_can_start_it(sh: &Shell) {
+        sh.prints(
+            r#"commands sh; setting daemon_timeout=0
+            start_service systemd-socket-activate -l $PWD/s/sock unladen-rootwrap-daemon conf
+            ask sh -c 'env | grep -c LISTEN_; ls /proc/$$/fd'; sleep 1.5; [ $(ask sh -c 'echo $PPID') = $service ]; kill $service; wait $service
+            start_service systemd-socket-activate -l $PWD/s/sock -l $PWD/s/other unladen-rootwrap-daemon conf
+            status ask sh; status wait $service; cat service.log >&2"#,
+            "0 0 1 2 1 1",
+        )
+        .says("systemd must pass one Unix socket");
+    }
+
+    #[needs(Root)]
+    fn a_command_ends_with_its_client_and_a_daemon_that_it_detached_does_not(sh: &Shell) {
+        sh.prints(
+            r#"commands sh; start_service
+            job='trap "" TERM; setsid sleep 100 & echo $! >detached; sleep 100 & echo $! $$ >attached; wait'
+            check() { await test -s attached; kill -9 $!; for pid in $(cat attached); do await gone $pid; done; kill $(cat detached); rm attached; }
+            unladen-rootwrap-client s/sock sh -c "$job" & check
+            python3 -c 'import json, sys; print(json.dumps(["sh", "-c", sys.argv[1]])); print(json.dumps(["sh", "-c", ">later"]))' "$job" >batch
+            unladen-rootwrap-client --batch --keep-going s/sock <batch & check
+            ask sh -c 'sleep 100 >/dev/null 2>&1 & echo $! >left'; sleep 0.3; kill $(cat left)
+            ask sh -c 'touch started; sleep 1; echo finished' & await test -e started; kill $service; wait $service $!; status test -e later"#,
+            "finished 1",
+        );
+    }
+
+    #[needs(Root)]
+    fn a_hangup_reloads_and_a_broken_reload_keeps_the_old_filters(sh: &Shell) {
+        sh.prints(
+            r#"commands echo; start_service; status ask true
+            commands true; kill -HUP $service; await grep -q Reloaded service.log; status ask true; status ask echo
+            commands echo; echo oops >>d/a.filters; kill -HUP $service; await grep -q Keeping service.log
+            status ask true; status ask echo; cat service.log >&2"#,
+            "99 0 99 0 99",
+        )
+        .says("Keeping the old filters: Incorrect filters:")
+        .says("a.filters:3");
+    }
+
+    #[needs(Root)]
+    fn its_socket_is_replaced_only_when_dead_and_only_in_a_safe_place(sh: &Shell) {
+        sh.prints(
+            r#"commands echo; start_service; again='unladen-rootwrap-daemon --listen'
+            status $again s/sock conf; ask echo alive; echo data >s/file; status $again s/file conf; cat s/file
+            mkdir -m 777 open; status $again open/sock conf
+            kill -9 $service; wait $service || :; $again s/sock conf & await ask echo back; kill $!"#,
+            "1 alive 1 data 1 back",
+        )
+        .says("Address already in use")
+        .says("others can write to");
+    }
+
+    #[needs(Root)]
+    fn a_batch_is_checked_whole_and_stops_at_the_first_failure(sh: &Shell) {
+        let batch = |options: &str, lines: &str, status: &str| {
+            sh.prints(
+                &format!(
+                    r#"mkdir -p in; filters 'sh: CommandFilter, sh, root' 'cat: CommandFilter, cat, root' "t: PathFilter, touch, root, $PWD/in"
+                    start_service; printf '{lines}' | {{ unladen-rootwrap-client --batch {options} s/sock >lines && echo 0 || echo $?; }}
+                    echo "[$(paste -sd, lines)]" >results; [ ! -e never ]"#
+                ),
+                status,
+            )
+        };
+        let statuses = || sh.json("results").as_array().unwrap().iter().map(|line| line["status"].clone()).collect::<Vec<_>>();
+        let three = r#"\xef\xbb\xbf{"argv": ["cat"], "stdin": "é"}\r\n\n["sh", "-c", "echo no >&2; exit 4"]\n["cat"]"#;
+        batch("", three, "4");
+        assert_eq!(sh.json("results"), json!([
+            {"schema": 1, "status": 0, "stdout": "é", "stderr": ""},
+            {"schema": 1, "status": 4, "stdout": "", "stderr": "no\n"},
+            {"schema": 1, "status": null, "stdout": "", "stderr": ""},
+        ]));
+        batch("--keep-going", three, "4");
+        assert_eq!(statuses(), [0, 4, 0]);
+        batch("--keep-going", r#"["sh", "-c", ">never"]\n["rm"]"#, "99");
+        assert_eq!(statuses(), [json!(null), json!(99)]);
+        batch("", r#"["sh", "-c", "ln -s .. in/link"]\n["touch", "in/link/never"]"#, "99");
+        assert_eq!(statuses(), [0, 99]);
+        batch("", r#"["sh", "-c", ">never"]\n\n{"args": []}"#, "98").says("line 3: expected [WORD...] or");
+        batch("", "", "0");
+    }
+}

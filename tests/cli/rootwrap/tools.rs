@@ -1,0 +1,114 @@
+//! `unladen rootwrap check`, `explain` and `sudoers`.
+
+use serde_json::json;
+
+use super::PRIVATE_ETC;
+use crate::harness::Need::{Root, Tool};
+use crate::harness::cases;
+
+cases! {
+    fn check_names_every_error_with_its_line(sh: &Shell) {
+        sh.prints(
+            r#"filters 'a: CommandFilter, a' 'b: KillFilter, root'; printf '[Filters]\none\n\ntwo\n' >d/b; touch d/c
+            status unladen rootwrap check conf >report; grep -o '/d/[^ ]* error' report; tail -1 report
+            setting use_syslog=maybe rlimit_nofile=0; unladen rootwrap check conf | cut -d' ' -f1,2 || :
+            status unladen rootwrap check absent --json findings >/dev/null; status unladen rootwrap check conf --json conf"#,
+            "/d/a.filters:2: error /d/a.filters:3: error /d/b:2: error /d/b:4: error /d/c: error 97
+            conf:4: error: conf:5: error: Filters: 0. 125",
+        );
+        assert_eq!(sh.json("findings")["findings"][0]["severity"], "error");
+    }
+
+    fn check_warns_of_what_is_unsafe_and_lists_each_difference(sh: &Shell) {
+        let cases = [
+            ("a: CommandFilter, dd, root", "warning: a: dd with any arguments is equal to full root"),
+            (r"b: RegExpFilter, cat, root, cat, /etc/(?!\.\.).*", "admits .. in a path, as in /etc/x/../../x"),
+            ("c: CommandFilter, ls, root, -l", "warning: c: these fields are ignored, and restrict no word: -l"),
+            ("d: Commandfilter, ls, root", "is CommandFilter meant?"),
+            ("e: RegExpFilter, ls, root, ls, (a{1,2})", "a comma ends a pattern"),
+            ("f: CommandFilter, absent, root", "absent, is not installed"),
+            ("g: CommandFilter, ls, nobody-at-all", "there is no user"),
+            ("h: CommandFilter, ls, root", "h: a later entry of this name replaces it"),
+            ("h: RegExpFilter, ls, root, ls, a|b", "difference: h: `a|b` must match the whole word"),
+            (r"i: RegExpFilter, ls, root, ls, \d+", r"difference: i: `\d+` takes only 0 to 9"),
+            ("j: RegExpFilter, ls, root, ls, a++", "difference: j: `a++` never matches"),
+            ("k: PathFilter, ls, root, /srv", "difference: k: a name that only begins with /srv"),
+            ("l: IpFilter, ip, root", "difference: l: it refuses batch mode"),
+            ("m: IpNetnsExecFilter, ip, root", "difference: m: it runs the program that the inner filter found"),
+            ("n: KillFilter, root, ls", "difference: n: it takes a process id of plain digits"),
+            ("o: CommandFilter, ls, nobody", "difference: o: it runs with its user's group"),
+        ];
+        let entries: String = cases.iter().map(|(entry, _)| format!("'{entry}' ")).collect();
+        sh.prints(
+            &format!(r"filters {entries} 'safe: RegExpFilter, ls, root, ls, /dev/[a-z]+'; echo '[Filters]' >d/a.filters~; setting exec_dir=/bin
+            unladen rootwrap check conf >report; grep -c safe: report || :"),
+            "0",
+        );
+        for (line, (_, message)) in (2..).zip(cases) {
+            sh.prints(&format!("grep -F a.filters:{line}: report >&2"), "").says(message);
+        }
+        sh.prints("cat report >&2", "")
+            .says("a.filters~: warning: it looks like a backup")
+            .says("conf:4: warning: exec_dir is no known key, and is ignored; is exec_dirs meant?")
+            .says("conf: warning: whoever can change it can become root");
+    }
+
+    fn explain_gives_the_verdict_and_runs_nothing(sh: &Shell) {
+        sh.prints(
+            r#"filters 'far: RegExpFilter, ls, root, ls' 'near: RegExpFilter, ls, root, ls, -l, /dev/.*' 'gone: CommandFilter, gone, root' \
+                'touch: EnvFilter, env, root, A=, touch' 'nice: ChainingRegExpFilter, nice, root, nice'
+            explain() { name=$1; shift; status unladen rootwrap explain conf --json $name -- "$@" | sed "s|$PWD/||"; }
+            explain allow env A=1 touch 'a b'; explain gone gone; explain deny nice ls -l /etc; explain slip tuoch; [ ! -e 'a b' ]
+            unladen rootwrap explain conf --json - -- ls >plain"#,
+            "allow: filter touch (d/a.filters:5) would run as root: A=1 /usr/bin/touch 'a b' 0
+            no-executable: filter gone (d/a.filters:4) it accepts the command, but gone is not installed, or not in exec_dirs 96
+            deny: no filter accepts the command; these come nearest
+              nice (d/a.filters:6): no filter of its user allows the command in it
+              near (d/a.filters:3): word 3 does not match `/dev/.*`
+              far (d/a.filters:2): it takes 1 word, and the request has 3 99
+            deny: no filter accepts the command; these come nearest touch (d/a.filters:5): its first word is `touch` 99",
+        );
+        let keys = |file| json!(["schema", "verdict", "filter", "argv"].map(|key| sh.json(file)[key].clone()));
+        assert_eq!(keys("allow"), json!([1, "allow", "touch", ["/usr/bin/touch", "a b"]]));
+        assert_eq!(keys("gone"), json!([1, "no-executable", "gone", null]));
+        assert_eq!(keys("deny"), json!([1, "deny", null, null]));
+        assert_eq!(keys("plain"), json!([1, "allow", "far", ["/usr/bin/ls"]]));
+    }
+
+    #[needs(Root, PRIVATE_ETC, Tool("sudo"))]
+    fn sudo_allows_by_the_rules_exactly_what_their_filters_do(sh: &Shell) {
+        sh.prints(
+            r#"private /etc; mkdir programs; cp /bin/true programs/open
+            filters 'id: CommandFilter, id, root' 'as: CommandFilter, whoami, daemon' 'none: RegExpFilter, true, root, true' \
+                'one: RegExpFilter, echo, root, echo, a=b:c\.d' 'read: ReadFileFilter, /dev/null' \
+                'two: RegExpFilter, echo, root, echo, a, b' 'dot: RegExpFilter, echo, root, echo, x.' 'glob: ReadFileFilter, /etc/*' \
+                'ip: IpFilter, ip, root' 'open: CommandFilter, open, root' 'all: CommandFilter, uname, ALL' 'dir: CommandFilter, /usr/bin/, root' \
+                'include /etc/x\: EnvFilter, env, root, A=, ls'
+            unladen rootwrap sudoers conf --user nobody >/etc/sudoers.d/test; chmod 440 /etc/sudoers.d/test; visudo -cq
+            sed -n 's/^# Filter \([a-z]*\).*): .*/\1/p' /etc/sudoers.d/test
+            ordinary sudo -nu daemon whoami
+            while read -r request; do
+                eval "set -- $request"; by_sudo=yes by_filter=yes
+                ordinary sudo -n "$@" &>/dev/null || by_sudo=no; wrap "$@" &>/dev/null || by_filter=no
+                echo $by_sudo/$by_filter
+            done <<'END' | uniq -c
+            id -u
+            true
+            echo a=b:c.d
+            cat /dev/null
+            true x
+            true ''
+            true '""'
+            echo a=b:cxd
+            echo a=b:c.d ''
+            echo 'a b'
+            cat /dev/null /dev/null
+            cat /etc/passwd
+            uname
+END
+            status unladen rootwrap sudoers conf --user ALL; unladen rootwrap sudoers conf | visudo -cqf -"#,
+            "two dot glob ip open all dir include privsep daemon 4 yes/yes 9 no/no 125",
+        )
+        .says("5 of 14 filters have a rule");
+    }
+}
