@@ -45,7 +45,7 @@ cases! {
                 sed "$change" log | unladen disk report - | cmp - clean
             done
             (echo 'kernel: hello'; sed '10{{N;s/count.*\n//}}' log | head -c -25) >hurt
-            unladen disk report hurt --json report | grep -o 'Skipped.*foreign' | cut -d: -f2"#),
+            unladen disk report hurt --json report | xargs -d'\n' | grep -o 'Skipped.*foreign' | cut -d: -f2"#),
             "2 cut off or run together, and 1 foreign",
         );
         assert_eq!(sh.json("report")["requests"]["write"], 1000);
@@ -78,7 +78,7 @@ cases! {
             {BROWSE} 'all("img").length' 'all("#connections td")[6].textContent' 'all("#conclusion pre")[0].textContent' \
                 'all("#heat svg, #working-set svg").map(plot => plot.querySelectorAll("path, circle").length > 0)' \
                 'all("#written .bars i").map(bar => bar.offsetWidth > 20)'"##),
-            r#"0 0 "<img src=x>\\u{1b}[1m …" "--store memory" [true, true, true] [true, false, true, true]"#,
+            r#"0 0 "<img src=x>\\u{1b…" "--store memory" [true, true, true] [true, false, true, true]"#,
         );
     }
 }

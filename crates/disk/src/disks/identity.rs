@@ -95,3 +95,21 @@ pub fn digest(bytes: &[u8]) -> [u8; 32] {
     let digest = ring::digest::digest(&SHA256, bytes);
     std::array::from_fn(|index| digest.as_ref()[index])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_reads_back_and_a_strangers_description_is_none() {
+        let temporary = Kind::Temporary { grace: Duration::from_millis(2500) };
+        for kind in [temporary, Kind::Private, Kind::Shared, Kind::File] {
+            let identity = Identity { kind, id: random().unwrap() };
+            assert_eq!(Identity::parse(&identity.to_string()), Some(identity));
+        }
+        let endless = "unladen temporary disk 1 with a grace of inf s";
+        for description in ["", "a disk", "unladen temporary disk 1", endless] {
+            assert_eq!(Identity::parse(description), None);
+        }
+    }
+}
