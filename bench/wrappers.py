@@ -115,7 +115,7 @@ def daemons() -> None:
 
 def start_up(command: Sequence[str]) -> float:
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as daemon:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as daemon:
         assert daemon.stdout and daemon.stdout.readline() and daemon.stdout.read(32)
         elapsed = time.perf_counter() - started
         time.sleep(0.02)
