@@ -1,6 +1,5 @@
 //! `unladen doctor`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -31,7 +30,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if options.json.as_deref() == Some(Path::new("-")) {
         messages::line(text);
     } else {
-        let _ = writeln!(anstream::stdout(), "{text}");
+        crate::messages::print(format_args!("{text}\n"))?;
     }
     output.map(|output| output.write_json(&checkup)).transpose()?;
     Ok(ExitCode::SUCCESS)

@@ -1,9 +1,10 @@
 //! Lines for the user. A closed stream is never a reason to fail.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
+use anyhow::Context;
 use unladen_weigh::Finding;
 
 pub const EMPHASIS: Style = Style::new().bold();
@@ -20,6 +21,15 @@ pub fn error(text: impl Display) {
 /// Writes to standard error, dropping styles where they are unwanted.
 pub fn line(text: impl Display) {
     let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Writes a command's result to standard output, in the same way. That can fail, as on a full disk.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    let mut out = anstream::stdout();
+    match out.write_all(text.to_string().as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
 }
 
 /// The lines that tell what to do about a finding.

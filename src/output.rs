@@ -59,11 +59,6 @@ impl Output {
         Ok(Self { path, existing, appends: false })
     }
 
-    /// Text for a person, on standard output.
-    pub fn print(text: &str) -> anyhow::Result<()> {
-        Self::reserve("-".as_ref())?.write(|out| out.write_all(text.as_bytes()))
-    }
-
     pub fn write_json(self, document: &impl Serialize) -> anyhow::Result<()> {
         self.write(|out| {
             serde_json::to_writer_pretty(&mut *out, document)?;

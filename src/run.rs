@@ -1,7 +1,6 @@
 //! `unladen run`.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -39,7 +38,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let plan = options.plan.into_plan()?;
     if options.dry_run {
         options.report.as_deref().map(Output::check).transpose()?;
-        return Ok(dry_run(&plan));
+        return dry_run(&plan);
     }
     let launch = Launch::prepare(&plan)?;
     let output = options.report.as_deref().map(Output::reserve).transpose()?;
@@ -58,7 +57,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     report.exit()
 }
 
-fn dry_run(plan: &Plan) -> ExitCode {
+fn dry_run(plan: &Plan) -> anyhow::Result<ExitCode> {
     let preview = unladen_job::preview(plan);
     let mut text = String::from("unladen would:\n");
     for step in &preview.steps {
@@ -67,7 +66,7 @@ fn dry_run(plan: &Plan) -> ExitCode {
     for notice in &preview.notices {
         text += &format!("note: {}\n", messages::inert(notice));
     }
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    messages::print(text)?;
     preview.obstacles.iter().for_each(messages::error);
-    preview.obstacles.first().map_or(0, Error::exit_status).into()
+    Ok(preview.obstacles.first().map_or(0, Error::exit_status).into())
 }

@@ -1,6 +1,5 @@
 //! `unladen disk list`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -55,7 +54,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     if options.json.as_deref() != Some(Path::new("-")) {
         let text: Vec<_> = servers.iter().map(describe).collect();
-        let _ = write!(anstream::stdout(), "{}", text.join("\n"));
+        messages::print(text.join("\n"))?;
     }
     output
         .map(|output| output.write_json(&json!({"schema": 1, "servers": servers})))

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 use unladen_rootwrap::audit::{self, BAD_CONFIGURATION, Finding, Severity};
 
-use crate::messages::inert;
+use crate::messages::{self, inert};
 use crate::output::{Output, refuse_clashes};
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if options.json.is_none_or(|path| path.as_os_str() != "-") {
         let lines: String = report.findings.iter().map(line).collect();
         let (filters, files) = (report.filters, report.files);
-        Output::print(&format!(
+        messages::print(format!(
             "{lines}Filters: {filters}. Files: {files}. Errors: {errors}. Warnings: {warnings}. \
              Differences from oslo.rootwrap: {differences}.\n"
         ))?;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use unladen_rootwrap::audit::{self, Explanation, NO_EXECUTABLE, UNAUTHORIZED};
 use unladen_rootwrap::{Policy, Verdict};
 
-use crate::messages::inert;
+use crate::messages::{self, inert};
 use crate::output::{Output, refuse_clashes};
 
 #[derive(Args)]

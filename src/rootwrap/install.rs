@@ -8,12 +8,13 @@ use clap::Args;
 use unladen_rootwrap::Policy;
 use unladen_rootwrap::audit::Switch;
 
-use crate::messages::inert;
+use crate::messages::{self, inert};
 use crate::output::Output;
 
 #[derive(Args)]
 pub struct Options {
     /// Whose SERVICE-rootwrap and SERVICE-rootwrap-daemon: cinder, manila, neutron...
+    #[arg(value_parser = |name: &str| anyhow::Ok(name.trim_end_matches("-rootwrap").to_owned()))]
     service: String,
 
     /// Where they are [default: the system's directories of programs, or else PATH]

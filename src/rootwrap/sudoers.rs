@@ -7,7 +7,6 @@ use clap::Args;
 use unladen_rootwrap::{Policy, audit};
 
 use crate::messages;
-use crate::output::Output;
 
 const STAND_IN: &str = "rootwrap-user";
 
@@ -26,7 +25,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let user = options.user.or_else(|| service_of(&options.conf));
     let made =
         audit::sudoers(&policy, user.as_deref().unwrap_or(STAND_IN)).map_err(anyhow::Error::msg)?;
-    Output::print(&made.text)?;
+    messages::print(made.text)?;
     let (exact, all) = (made.exact, made.exact + made.left_out);
     messages::notice(format_args!(
         "{exact} of {all} filters have a rule; comments list the others"

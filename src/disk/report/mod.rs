@@ -6,7 +6,7 @@ mod terminal;
 mod wording;
 
 use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -63,7 +63,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let (json, html) = (json?, html?);
     let report = read(log, options.disks).with_context(|| format!("cannot report on {name}"))?;
     if paths.iter().all(|(_, path)| *path != Some(Path::new("-"))) {
-        let _ = anstream::stdout().write_all(terminal::render(&report).as_bytes());
+        crate::messages::print(terminal::render(&report))?;
     }
     let json = json.map(|output| output.write_json(&report));
     let html = html.map(|output| output.write(|out| page::write(out, &name, &report)));

@@ -55,6 +55,11 @@ pub fn overview(report: &Report) -> Vec<String> {
             "Skipped, of {total}: {damaged} cut off or run together, and {foreign} foreign."
         ));
     }
+    if report.connections_joined_by_name > 0 {
+        let hint = "Connections with one export name are taken to share a disk; \
+                    for tmpdisk, where each has its own, add --disks connection.";
+        sentences.push(hint.into());
+    }
     if report.unanswered > 0 {
         let unanswered = counted(report.unanswered, "request");
         sentences
@@ -177,7 +182,15 @@ pub fn written(report: &Report) -> Section {
         ),
     };
     let table = Table::new(["Fate", "Bytes", "Share"], rows.into_iter().filter(|_| all > 0));
-    Section { title: "What was written", table, sentences: vec![sentence] }
+    let partial = (written.partial_rewrites > 0).then(|| {
+        let writes = counted(written.partial_rewrites, "write");
+        format!("These figures leave out {writes} to part of a 4K block that was still unread.")
+    });
+    Section {
+        title: "What was written",
+        table,
+        sentences: [sentence].into_iter().chain(partial).collect(),
+    }
 }
 
 pub fn working_set(report: &Report) -> Section {

@@ -1,6 +1,6 @@
 //! The kernel's client, in a guest that has nbd.ko. The links are in `fixtures/links.sh`.
 
-use super::EXT4;
+use super::{EXT4, LIBNBD};
 use crate::harness::Need::Tool;
 use crate::harness::cases;
 use crate::sweeps::GUEST;
@@ -50,8 +50,10 @@ cases! {
             umount m; unladen disk detach $device; debugfs -R 'cat f' $image
             status unladen disk detach $device
             unladen disk attach -f -r --device /dev/nbd5 $uri >path & await test -s path; cat path /sys/block/nbd5/ro
-            kill $!; wait $!; await none_attached"#),
-            "125 one two 125 /dev/nbd5 1",
+            kill $!; wait $!; await none_attached
+            unladen disk attach -f $uri >path2 & await test -s path2; supervisor=$!; exec 5>$(cat path2); echo buffered >&5
+            kill -9 $server; wait $server || :; kill $supervisor; serve --file $image; wait $supervisor; head -1 $image"#),
+            "125 one two 125 /dev/nbd5 1 buffered",
         )
         .says("unmount it first")
         .says("it is not attached");
@@ -86,11 +88,12 @@ cases! {
             nbdkit -U theirs --filter=log memory 64M logfile=$PWD/log; try 'nbd+unix:///?socket=theirs'
             serve --size 64M --log log2; try $uri; stop
             grep -c Connect log; cat log log2 | grep -cE 'Write|Zero|Trim' || :
-            try nbd://127.0.0.1:9
+            try nbd://127.0.0.1:9,store=nbd://127.0.0.2:9
             serve --size 64M --temporary; status ordinary unladen run --scratch "w,store=$uri" -- echo started; attached"#),
             "125 125 1 0 125 125 0",
         )
         .says("may be someone else's")
+        .says("trying another server")
         .says("Connection refused")
         .says("root");
     }
@@ -114,12 +117,33 @@ cases! {
             options='--size 64M --temporary --grace 3s'; serve_remotely $options
             start_churning store=$uri; kill -9 $server; wait $server || :; serve_remotely $options
             status wait $job; await none_attached
-            start_churning store=$uri; ip -n storage link set far down
+            unladen disk certs pki --host 10.9.0.1 2>&-; stop; serve_remotely $options --tls-certificates pki
+            start_churning "store=nbds://10.9.0.1/?tls-certificates=$PWD/pki"; unladen disk detach --force $(dirname /sys/block/nbd*/pid | cut -d/ -f4)
+            status wait $job; await none_attached
+            start_churning store=nbd://10.9.0.1; ip -n storage link set far down
             status wait $job; await none_attached"#),
-            "125 125",
+            "125 125 125",
         )
+        .says("detached by someone else")
         .says("came back with a different disk")
         .says("did not come back in time");
+    }
+
+    #[needs(LIBNBD)]
+    fn a_write_on_a_connection_that_was_replaced_is_never_stored(sh: &Shell) {
+        sh.prints(
+            r#"serve --size 1M; client '
+def claiming(client, generation):
+    link = Bare(); link.socket.sendall(b"\0\0\0\3")
+    assert link.option(0x756E6C31, struct.pack(">4Q", 0, client, generation, 0)) == link.option(7, bytes(6)) == 1
+    return link
+old, other = claiming(1, 0).send(WRITE, 0, 4, data=b"ol"), claiming(2, 0)
+print(claiming(1, 1).send(WRITE, 0, 4, data=b"new!").error())
+try: old.socket.sendall(b"d!")
+except BrokenPipeError: pass
+print(old.is_closed(), other.send(READ, 0, 4).error(), other.receive(4))'"#,
+            "0 True 0 b'new!'",
+        );
     }
 
     fn what_cannot_be_attached_is_refused_with_the_way_out(sh: &Shell) {

@@ -69,6 +69,7 @@ cases! {
             sh.prints(&format!("status unladen disk report {arguments}"), "125").says(message);
         }
         sh.prints("cat out; zcat log.gz | cmp - log", "old");
+        sh.prints("unladen disk report log >/dev/full || echo $?", "125").says("No space left");
     }
 
     #[needs(LIBNBD, BROWSER)]

@@ -1,10 +1,10 @@
 //! Making one connection that is ready for the kernel.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt::{self, Timeout};
@@ -31,6 +31,8 @@ const UNIX_SEND_BUFFER: usize = 1 << 20;
 pub struct Dialler {
     pub uri: Uri,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    /// A name can stand for several servers, and every connection must reach the first one's.
+    address: OnceLock<SocketAddr>,
 }
 
 pub struct Connection {
@@ -69,7 +71,7 @@ impl Dialler {
                 .during(format_args!("cannot verify {host:?}"))?;
             Ok((crate::tls::for_client(uri.tls_certificates.as_deref())?, name))
         });
-        Ok(Self { tls: tls.transpose()?, uri })
+        Ok(Self { tls: tls.transpose()?, uri, address: OnceLock::new() })
     }
 
     /// `patience` is for all after the greeting, in which a server may be formatting the disk.
@@ -124,11 +126,16 @@ impl Dialler {
             }
             Endpoint::Tcp { host, port } => {
                 let mut outcome = Err(io::ErrorKind::NotFound.into());
-                for address in (host.as_str(), *port).to_socket_addrs()? {
+                let addresses = match self.address.get() {
+                    Some(&address) => vec![address],
+                    None => (host.as_str(), *port).to_socket_addrs()?.collect(),
+                };
+                for address in addresses {
                     outcome =
                         outcome.or_else(|_| TcpStream::connect_timeout(&address, GREETS_WITHIN));
                 }
                 let socket = outcome?;
+                let _ = self.address.set(socket.peer_addr()?);
                 socket.set_nodelay(true)?;
                 sockopt::set_socket_keepalive(&socket, true)?;
                 sockopt::set_tcp_keepidle(&socket, PROBE_EVERY)?;

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::net::SendFlags;
+use rustix::net::{RecvFlags, SendFlags};
 use serde::{Deserialize, Serialize};
 use unladen_sys::{descriptors, process, signal};
 
@@ -33,6 +33,11 @@ impl Line {
     /// Readable once the starter is done with the disk, or has been killed.
     pub fn hang_up(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        rustix::net::recv(&self.0, &mut [0], flags) != Err(rustix::io::Errno::AGAIN)
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Kernel {
 pub struct Slot {
     pub index: u32,
     backend: String,
+    /// Who attached it, which on older kernels is all that tells it from a later device.
+    pid: String,
 }
 
 impl Kernel {
@@ -109,7 +111,8 @@ impl Kernel {
 
     fn connected(&self, reply: &[u8], backend: String) -> io::Result<Slot> {
         let index = find(reply, attribute::INDEX).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Slot { index: u32::from_ne_bytes(index), backend })
+        let index = u32::from_ne_bytes(index);
+        Ok(Slot { index, backend, pid: published(index, "pid") })
     }
 
     /// Offers a socket in place of a dead one. The kernel ignores it if it knows of none yet.
@@ -177,11 +180,16 @@ impl Kernel {
 impl Slot {
     /// `false` if the device has been released, and may be another's by now.
     pub fn is_ours(&self) -> bool {
-        let directory = std::path::PathBuf::from(format!("/sys/block/nbd{}", self.index));
-        let backend = std::fs::read_to_string(directory.join("backend")).unwrap_or_default();
-        !directory.exists()
-            || (backend.trim_end() == self.backend && directory.join("pid").exists())
+        // Without /sys there is no telling.
+        self.pid.is_empty()
+            || (published(self.index, "pid") == self.pid
+                && published(self.index, "backend") == self.backend)
     }
+}
+
+fn published(index: u32, name: &str) -> String {
+    let text = std::fs::read_to_string(format!("/sys/block/nbd{index}/{name}"));
+    text.unwrap_or_default().trim_end().into()
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {

@@ -6,22 +6,23 @@ mod kernel;
 mod neighbour;
 mod relay;
 mod scratch;
+mod stop;
 mod supervisor;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use unladen_sys::signal::{self, Queue};
+use unladen_sys::signal;
 
 use self::dial::Dialler;
 use self::helper::{Event, Helper};
 use self::kernel::Kernel;
 pub use self::scratch::ScratchDisk;
+use self::stop::Stop;
 use self::supervisor::{Reached, Supervisor, Wishes};
 use crate::error::{Error, Explain, Result, refuse_if};
 use crate::uri::Uri;
@@ -30,7 +31,6 @@ const MOST_CONNECTIONS: usize = 64;
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// udev opens a device for a moment whenever it changes.
 const SETTLES_WITHIN: Duration = Duration::from_secs(2);
-const STOP_SIGNALS: [i32; 2] = [libc::SIGTERM, libc::SIGINT];
 
 /// A disk to attach. Each field is named for its option of `unladen disk attach`.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +71,13 @@ impl Attachment {
     /// notices go to the kernel's log. Needs a process with one thread.
     pub fn start(&self, notice: fn(&str)) -> Result<Device> {
         let work = |line: &helper::Line| {
+            let stop = Stop::start()?;
             let (supervisor, device) = self.connect(&|text| line.tell(&Event::Notice(text)))?;
+            if line.has_hung_up() {
+                // Nobody would learn the device's name.
+                supervisor.cut_off();
+                return Ok(());
+            }
             line.tell(&Event::Attached(device.clone()));
             let _ = std::env::set_current_dir("/");
             let log = |text: String| {
@@ -82,19 +88,20 @@ impl Attachment {
                     .open("/dev/kmsg")
                     .and_then(|mut log| log.write_all(line.as_bytes()));
             };
-            supervise(supervisor, &log).inspect_err(|error| log(error.to_string()))
+            stop.supervise(supervisor, &log).inspect_err(|error| log(error.to_string()))
         };
         Helper::start(work, notice).map(|(_, device)| device)
     }
 
     /// The same in this process, which SIGTERM or SIGINT then has detach the disk.
     pub fn run(&self, attached: impl FnOnce(&Device), notice: fn(&str)) -> Result<()> {
-        let inherited = signal::block(&STOP_SIGNALS);
+        let inherited = signal::block(&stop::SIGNALS);
+        let stop = Stop::start()?;
         let (supervisor, device) =
             self.connect(&|text| notice(&text)).inspect_err(|_| inherited.restore())?;
         attached(&device);
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        supervise(supervisor, &|text| notice(&text))
+        stop.supervise(supervisor, &|text| notice(&text))
     }
 
     fn connect(&self, notice: &dyn Fn(String)) -> Result<(Supervisor, Device)> {
@@ -123,16 +130,6 @@ impl Attachment {
         }
         Ok((supervisor, device))
     }
-}
-
-fn supervise(mut supervisor: Supervisor, notice: &dyn Fn(String)) -> Result<()> {
-    let signals = Queue::of(&STOP_SIGNALS).during("cannot wait for signals")?;
-    let outcome = supervisor.watch(signals.as_fd(), notice);
-    if outcome.is_ok() && signals.take().is_some() {
-        let _ = File::open(node(supervisor.slot.index)).and_then(|device| device.sync_all());
-    }
-    supervisor.cut_off();
-    outcome
 }
 
 /// Flushes a device and releases it. With `force` it may be mounted, and is not flushed.

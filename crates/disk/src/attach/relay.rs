@@ -18,6 +18,8 @@ pub fn start(mut session: ClientConnection, wire: OwnedFd) -> io::Result<OwnedFd
     rustix::io::ioctl_fionbio(&wire, true)?;
     session.set_buffer_limit(None);
     std::thread::Builder::new().name("relay".into()).spawn(move || {
+        // Memory that this thread needs must not wait for writes that only it can carry.
+        let _ = rustix::process::configure_io_flusher_behavior(true);
         let wire = BufReader::with_capacity(BUFFER, File::from(wire));
         let mut relay = Relay { session, wire, plain, buffer: vec![0; BUFFER] };
         while relay.turn().is_ok() {}

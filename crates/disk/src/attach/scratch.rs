@@ -125,7 +125,7 @@ fn serve(uris: Vec<Uri>, line: &Line) -> Result<()> {
     let mut supervisor = Supervisor::start(kernel, reached, &shown, &Wishes::default())?;
     let _ = std::env::set_current_dir("/");
     let outcome = hold_until_done(&mut supervisor, server, line);
-    // Before the job meets its first I/O error, so that it is killed with this as the reason.
+    // Before the job meets its first I/O error, so that this is the reason given for its end.
     if let Err(error) = &outcome {
         line.tell(&Event::Failed(error.to_string()));
     }
@@ -148,6 +148,10 @@ fn hold_until_done(supervisor: &mut Supervisor, server: String, line: &Line) -> 
         .during("cannot have the device released with its job")?;
     line.tell(&Event::Attached(Device::of(supervisor, server)));
     supervisor.watch(line.hang_up(), &|text| line.tell(&Event::Notice(text)))?;
+    refuse_if(
+        !line.has_hung_up(),
+        format_args!("{} was detached by someone else", path.display()),
+    )?;
     drop(open);
     supervisor.await_release(UNMOUNTS_WITHIN);
     Ok(())

@@ -72,6 +72,8 @@ struct Disk {
 pub struct Disks {
     pub grouping: Grouping,
     pub count: u64,
+    /// Connections that were put on an earlier one's disk only for having its name.
+    pub joined_by_name: u64,
     by_key: HashMap<[u8; 32], u64>,
     live: BTreeMap<u64, Disk>,
     idle: BTreeSet<(u64, u64)>,
@@ -90,6 +92,8 @@ impl Disks {
         };
         let key = digest(key.as_bytes());
         let number = *self.by_key.entry(key).or_insert(self.count + 1);
+        let is_guess = connect.disk.is_none() && self.grouping == Grouping::Name;
+        self.joined_by_name += u64::from(is_guess && number <= self.count);
         self.count = self.count.max(number);
         let disk = self.live.entry(number).or_insert(Disk { key, ..Disk::default() });
         self.idle.remove(&(disk.ends_at, number));

@@ -54,6 +54,8 @@ pub struct Report {
     pub flushes: Flushes,
     pub disk_count: u64,
     pub connection_count: u64,
+    /// In an nbdkit log, those taken to share an earlier one's disk.
+    pub connections_joined_by_name: u64,
     pub connections: Vec<Connection>,
     pub spread: Option<Spread>,
     pub written: Fates,
@@ -184,6 +186,7 @@ impl Analysis {
             },
             disk_count: totals.disks.count,
             connection_count: closed.count,
+            connections_joined_by_name: totals.disks.joined_by_name,
             connections: closed.finish(),
             spread: totals.disks.spread(),
             recommendation: advice::recommend(working_set.peak_stored_bytes, &hit_rates),

@@ -53,6 +53,18 @@ fn every_write_has_one_fate() {
 }
 
 #[test]
+fn a_write_to_part_of_an_unread_block_is_counted_apart() {
+    let mut log = Log::default();
+    log.ask(1, "Write", 0, 512)
+        .ask(1, "Write", 0, 512)
+        .ask(1, "Read", 0, K)
+        .ask(1, "Write", 0, 512);
+    let written =
+        log.ask(1, "Trim", 0, M).ask(1, "Write", 0, 512).ask(1, "Trim", 0, M).report().written;
+    assert_eq!((written.partial_rewrites, written.trimmed_bytes), (1, 8 * K));
+}
+
+#[test]
 fn a_failed_write_stores_nothing_and_an_unanswered_one_counts() {
     let mut log = Log::default();
     log.at(0, 1, "Write id=1 offset=0x0 count=0x1000 ...").at(
@@ -101,6 +113,7 @@ fn the_grouping_says_which_connections_share_a_disk() {
     }
     let disks = |grouping| analyse(log.0.as_bytes(), grouping).unwrap().disk_count;
     assert_eq!([Grouping::One, Grouping::Name, Grouping::Connection].map(disks), [1, 2, 3]);
+    assert_eq!(log.report().connections_joined_by_name, 1);
 }
 
 #[test]

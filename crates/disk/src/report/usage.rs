@@ -14,7 +14,7 @@ use crate::store::{BLOCK, Blocks, CHUNK, first_chunk};
 
 const MOST_CHUNKS: usize = 1 << 17;
 
-/// Every write to a block comes to one of the first four.
+/// Every write to a block comes to one of the first four, or is one of the last.
 #[derive(Debug, Default, Serialize)]
 pub struct Fates {
     pub read_back_bytes: u64,
@@ -26,6 +26,8 @@ pub struct Fates {
     /// Whether or not they had been read.
     pub overwritten_bytes: u64,
     pub trimmed_bytes: u64,
+    /// Writes to part of a block that had not been read since it was written.
+    pub partial_rewrites: u64,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -53,6 +55,8 @@ type Place = (u64, u64);
 #[derive(Default)]
 pub struct Usage {
     slots: BTreeMap<Place, u32>,
+    /// Those of them with stored blocks, so that a trim visits no other.
+    holding: BTreeMap<Place, u32>,
     chunks: Vec<Chunk>,
     free_slots: Vec<u32>,
     /// One chunk in 2 to this power is followed.
@@ -77,12 +81,12 @@ impl Usage {
             range.start += bytes.len() as u64;
             self.accessed += ((bytes.end.div_ceil(BLOCK) - bytes.start / BLOCK) * BLOCK) as u64;
             if let Some(slot) = self.slot((disk, start)) {
-                self.access(slot, request.action, &bytes);
+                self.access((disk, start), slot, request.action, &bytes);
             }
         }
     }
 
-    fn access(&mut self, slot: u32, action: Action, bytes: &Range<usize>) {
+    fn access(&mut self, place: Place, slot: u32, action: Action, bytes: &Range<usize>) {
         let (blocks, bits) = (Blocks::touching(bytes), self.sample_bits);
         let weigh =
             |blocks: Blocks| if blocks.is_empty() { 0 } else { (blocks.bytes() as u64) << bits };
@@ -98,6 +102,11 @@ impl Usage {
             let whole = Blocks::within(bytes);
             self.fates.overwritten_bytes += weigh(whole & stored);
             self.fates.overwritten_unread_bytes += weigh(whole & unread);
+            self.fates.partial_rewrites +=
+                u64::from(!((blocks - whole) & unread).is_empty()) << bits;
+            if stored.is_empty() {
+                self.holding.insert(place, slot);
+            }
             let new = (blocks - stored).bytes() as u64;
             self.stored += new;
             self.working_set.peak_stored_bytes =
@@ -110,9 +119,8 @@ impl Usage {
     }
 
     fn trim(&mut self, disk: u64, range: Range<u64>) {
-        for (&(_, start), &slot) in
-            self.slots.range((disk, first_chunk(&range).0)..(disk, range.end))
-        {
+        let places = (disk, first_chunk(&range).0)..(disk, range.end);
+        let emptied = self.holding.extract_if(places, |&(_, start), &mut slot| {
             let chunk = &mut self.chunks[slot as usize];
             let blocks =
                 chunk.stored & Blocks::within(&first_chunk(&(start.max(range.start)..range.end)).1);
@@ -124,15 +132,17 @@ impl Usage {
                 self.stored -= blocks.bytes() as u64;
                 self.models.discard(slot, blocks);
             }
-        }
+            chunk.stored.is_empty()
+        });
+        emptied.for_each(drop);
     }
 
     pub fn end_disk(&mut self, disk: u64) {
         let ended: Vec<_> =
             self.slots.extract_if((disk, 0)..=(disk, u64::MAX), |_, _| true).collect();
-        for (_, slot) in ended {
+        for (place, slot) in ended {
             self.fates.left_unread_bytes +=
-                (self.forget(slot).unread.bytes() as u64) << self.sample_bits;
+                (self.forget(place, slot).unread.bytes() as u64) << self.sample_bits;
         }
     }
 
@@ -154,14 +164,15 @@ impl Usage {
             let bits = self.sample_bits;
             let dropped: Vec<_> =
                 self.slots.extract_if(.., |&place, _| !is_sampled(place, bits)).collect();
-            for (_, slot) in dropped {
-                self.forget(slot);
+            for (place, slot) in dropped {
+                self.forget(place, slot);
             }
         }
         None
     }
 
-    fn forget(&mut self, slot: u32) -> Chunk {
+    fn forget(&mut self, place: Place, slot: u32) -> Chunk {
+        self.holding.remove(&place);
         let chunk = std::mem::take(&mut self.chunks[slot as usize]);
         self.stored -= chunk.stored.bytes() as u64;
         self.models.discard(slot, chunk.stored);

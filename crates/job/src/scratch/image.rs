@@ -1,7 +1,6 @@
 //! A disk store as an ext4 image with no name, which one unmount throws away whole.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -14,7 +13,7 @@ use super::directory_store::DEFAULT_PARENT;
 use crate::error::{Context, Error, Result};
 use crate::plan::{Scratch, size};
 
-const SMALLEST: u64 = 1 << 20;
+pub(super) const SMALLEST: u64 = 1 << 20;
 /// Just under the largest file that ext4 can hold.
 const LARGEST: u64 = 15 << 40;
 
@@ -42,7 +41,7 @@ pub(super) fn create(scratch: &Scratch) -> Result<(LoopDevice, u64)> {
             .way_out("give it at least 1M of size= and of free disk"));
     }
     image.set_len(bytes).advise("cannot size the image", "lower size=")?;
-    format(&image, None).advise("cannot run mkfs.ext4", "install e2fsprogs")?;
+    format(&image, None)?;
     let device = LoopDevice::attach(image.as_fd())
         .advise("cannot attach a loop device", "make /dev/loop-control and /dev/loop* available")?;
     Ok((device, bytes))
@@ -61,7 +60,9 @@ fn is_in_memory(file: &File) -> bool {
 }
 
 /// With no `bytes` the filesystem takes all of it.
-pub(super) fn format(image: &File, bytes: Option<u64>) -> io::Result<()> {
+pub(super) fn format(image: &File, bytes: Option<u64>) -> Result<()> {
+    let attempt = "cannot run mkfs.ext4";
+    let input = image.try_clone().context(attempt)?;
     let inherited = unladen_sys::signal::block_all();
     let output = Command::new("mkfs.ext4")
         // This runs as root, and the job's PATH is often the job's to write to.
@@ -69,12 +70,12 @@ pub(super) fn format(image: &File, bytes: Option<u64>) -> io::Result<()> {
         .args(FORMAT_OPTIONS.split(' '))
         .arg("/proc/self/fd/0")
         .args(bytes.map(|bytes| format!("{}k", bytes >> 10)))
-        .stdin(image.try_clone()?)
+        .stdin(input)
         .stdout(Stdio::piped())
         .output();
     inherited.restore();
-    match output? {
+    match output.advise(attempt, "install e2fsprogs")? {
         output if output.status.success() => Ok(()),
-        output => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim())),
+        output => Err(String::from_utf8_lossy(&output.stderr).trim()).context("mkfs.ext4 failed"),
     }
 }

@@ -113,6 +113,8 @@ fn replace_all(paths: &[&KeptPath], layers: &[Layer], report: &mut Report) -> Ve
         }
     }
 
+    // What could not be written back during the copy may have been read as zeroes.
+    report.errors.extend(layers.iter().try_for_each(Layer::check_writes).err());
     let all_staged = report.errors.len() == errors_before;
     let mut old_versions = Vec::new();
     for copy in copies {

@@ -56,6 +56,14 @@ impl Layer {
         path.strip_prefix(&self.region.path).unwrap_or(path)
     }
 
+    /// Being volatile, a layer flushes nothing here. It only reports writes that were lost.
+    pub fn check_writes(&self) -> Result<()> {
+        unladen_sys::flush::filesystem(self.view.as_fd()).advise(
+            format_args!("the scratch at {} lost writes", self.region.path.display()),
+            "nothing was kept; if its disk or its server's quota is full, free some or lower size=",
+        )
+    }
+
     /// Whether it is certain that the job changed nothing at or beneath `path`.
     pub fn is_untouched(&self, path: &Path) -> bool {
         let Some(overlay) = &self.overlay else { return false };

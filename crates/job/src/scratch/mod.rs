@@ -163,15 +163,8 @@ impl Scratches {
         if let Err(lost) = self.check(setup) {
             return report.errors.push(lost);
         }
-        // Being volatile, a layer flushes nothing here. It only reports writes that were lost.
-        let intact = self.layers.iter().try_for_each(|layer| {
-            unladen_sys::flush::filesystem(layer.view.as_fd()).advise(
-                format_args!("the scratch at {} lost writes", layer.region.path.display()),
-                "nothing was kept; if its disk or its server's quota is full, free some or lower size=",
-            )
-        });
         let user = setup.user.as_ref();
-        let old_versions = match intact {
+        let old_versions = match self.layers.iter().try_for_each(Layer::check_writes) {
             Ok(()) => keep::copy_out(&self.kept, &self.layers, user, report),
             Err(error) => {
                 report.errors.push(error);

@@ -67,10 +67,13 @@ impl Remote {
                 Error::new(format_args!("{server} gives {shown}")).way_out("leave out size=")
             );
         }
+        if self.bytes < image::SMALLEST {
+            return Err(Error::new("size= is too small").way_out("give it at least 1M"));
+        }
         match found {
             Some(filesystem) => self.filesystem = filesystem,
             None if start.iter().all(|&byte| byte == 0) => image::format(&device, Some(self.bytes))
-                .advise("cannot run mkfs.ext4", "install e2fsprogs")?,
+                .map_err(|failure| self.disk.check().err().map_or(failure, Error::new))?,
             None => {
                 return Err(Error::new(format_args!(
                     "the disks of {server} hold neither ext4 nor XFS"
