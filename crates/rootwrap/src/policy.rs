@@ -135,16 +135,9 @@ impl<'a> Judge<'a> {
             return decision;
         }
         let mut chains = HashMap::new();
-        let counts =
-            |f: &&Filter| self.chained_user.is_none_or(|user| f.user == user && !f.chains());
-        for filter in self.filters.iter().filter(counts) {
-            // As in the original, later filters do not see an `env` that one has dropped.
-            if matches!(filter.rule, Rule::Env { .. })
-                && request.get(decision.dropped) == Some(&ENV)
-            {
-                decision.dropped += 1;
-            }
-            let found = filter.judge(&request[decision.dropped..], self.host);
+        for (index, (filter, dropped)) in self.walk(request).enumerate() {
+            decision.dropped = dropped;
+            let found = filter.judge(&request[dropped..], self.host);
             let found = found.and_then(|found| match found.tail.len() {
                 0 => Ok((Vec::new(), found)),
                 length => {
@@ -154,6 +147,15 @@ impl<'a> Judge<'a> {
                 }
             });
             match found.map(|found| (self.find(&filter.executable), found)) {
+                Ok((Some(_), _)) if let Some(rival) = self.rival(request, index, &filter.user) => {
+                    let why = format!(
+                        "oslo.rootwrap might run it as {}, by filter {}",
+                        rival.user, rival.name
+                    );
+                    decision.misses.push((filter, Miss::Near(usize::MAX, why.into())));
+                    (decision.verdict, decision.filter) = (Verdict::Deny, None);
+                    break;
+                }
                 Ok((Some(executable), (inner, found))) => {
                     decision.filter = Some(filter);
                     decision.assignments = found.assignments.iter().map(owned).collect();
@@ -175,6 +177,41 @@ impl<'a> Judge<'a> {
             }
         }
         decision
+    }
+
+    /// The filters that count, each with how many leading `env` words it does not see: as in the
+    /// original, every `EnvFilter` drops one for good.
+    fn walk(self, request: &[&[u8]]) -> impl Iterator<Item = (&'a Filter, usize)> {
+        let counts =
+            move |f: &&Filter| self.chained_user.is_none_or(|user| f.user == user && !f.chains());
+        self.filters.iter().filter(counts).scan(0, |dropped, filter| {
+            let is_env = matches!(filter.rule, Rule::Env { .. });
+            *dropped += usize::from(is_env && request.get(*dropped) == Some(&ENV));
+            Some((filter, *dropped))
+        })
+    }
+
+    /// One of the first filters, not for `user`, that the original might have chosen.
+    fn rival(self, request: &[&[u8]], first: usize, user: &str) -> Option<&'a Filter> {
+        let mut others = self.walk(request).take(first).filter(|(filter, _)| filter.user != user);
+        let rival =
+            others.find(|&(filter, dropped)| self.original_may_choose(filter, &request[dropped..]));
+        rival.map(|(filter, _)| filter)
+    }
+
+    fn original_may_choose(self, filter: &'a Filter, words: &[&[u8]]) -> bool {
+        let may_follow = |tail: &[&[u8]]| {
+            let Some((first, rest)) = tail.split_first() else { return true };
+            let (inner, words) = (
+                Self { chained_user: Some(&filter.user), ..self },
+                [&[base_name(first)], rest].concat(),
+            );
+            inner
+                .walk(&words)
+                .any(|(filter, dropped)| inner.original_may_choose(filter, &words[dropped..]))
+        };
+        filter.original_may_accept(words, self.host).is_some_and(may_follow)
+            && self.find(&filter.executable).is_some()
     }
 
     /// The words to run in place of a chain's `tail`: what its own filter resolved.

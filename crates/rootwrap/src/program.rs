@@ -10,6 +10,7 @@ use rustix::process::{Resource, Rlimit, getegid, geteuid, getgid, getrlimit, get
 use unladen_sys::{descriptors, signal};
 
 use crate::config::{Config, ConfigError};
+use crate::filter::Miss;
 use crate::load::{self, Loaded};
 use crate::policy::{self, Allowed, Policy, Verdict};
 use crate::syslog::{Level, Syslog, shown};
@@ -113,5 +114,8 @@ pub fn authorize(policy: &Policy, words: &[OsString]) -> Result<Allowed, Refusal
             Refusal::new(UNAUTHORIZED, format!("Unauthorized command: {words} (no filter matched)"))
         }
     };
-    Err(refusal.because(&policy.config.unused_pieces))
+    let overwhelmed = decision.misses.last().filter(|(_, miss)| matches!(miss, Miss::LimitReached));
+    let overwhelmed = overwhelmed
+        .map(|(filter, _)| format!("a pattern of filter {} reached a limit", filter.name));
+    Err(refusal.because(overwhelmed).because(&policy.config.unused_pieces))
 }

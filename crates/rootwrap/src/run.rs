@@ -94,7 +94,7 @@ fn other_account(user: &str) -> io::Result<Option<Account>> {
 }
 
 /// Signals the very process that was checked, even if its id is being reused. `None` leaves it to
-/// `/bin/kill`: the signal is not one that we know, or there are no pidfds here.
+/// `/bin/kill`: the signal is not one that we know, or there is no pidfd, as for a thread.
 fn kill(allowed: &Allowed, target: &Target, account: Option<&Account>) -> Option<Outcome> {
     let signal = match allowed.argv() {
         [_, word, _] => signal_number(word.to_str()?.strip_prefix('-')?)?,
@@ -102,7 +102,6 @@ fn kill(allowed: &Allowed, target: &Target, account: Option<&Account>) -> Option
     };
     let (signal, pid) = (Signal::from_named_raw(signal)?, Pid::from_raw(target.pid as i32)?);
     let sent = match pidfd_open(pid, PidfdFlags::empty()) {
-        Err(Errno::NOSYS | Errno::PERM) => return None,
         Ok(process) if ThisHost.program_of(target.pid).as_ref() == Some(&target.program) => {
             // Each thread has a user of its own, so the kernel applies the filter's user's rights.
             on_spare_thread(|| {
@@ -111,8 +110,8 @@ fn kill(allowed: &Allowed, target: &Target, account: Option<&Account>) -> Option
                 Ok(pidfd_send_signal(process, signal)?)
             })
         }
-        Ok(_) => Err(Errno::SRCH.into()),
-        Err(error) => Err(error.into()),
+        Ok(_) | Err(Errno::SRCH) => Err(Errno::SRCH.into()),
+        Err(_) => return None,
     };
     let complain = |error| format!("/bin/kill: ({}): {}\n", target.pid, describe(&error));
     Some(sent.map_or_else(|error| Outcome::complaint(1, complain(error)), |()| Outcome::default()))

@@ -99,7 +99,7 @@ print(call("run_one_command", ["true"])[1])'"#,
     #[needs(ORIGINAL)]
     fn strangers_are_limited_and_cannot_lock_the_client_out(sh: &Shell) {
         sh.prints(
-            r#"commands true; setting rlimit_nofile=400; daemon '
+            r#"commands true; setting rlimit_nofile=464; daemon '
 daemon = Daemon()
 print(daemon.refuses(b"k" * 32))
 long = daemon.stranger(); long.sendall((257).to_bytes(8)); print(is_closed(long))

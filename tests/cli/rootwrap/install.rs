@@ -45,7 +45,7 @@ cases! {
             ("chmod g+w $bin", "install demo", "others can write to /usr/local/bin"),
             ("chown nobody /usr/local", "install demo", "/usr/local belongs to user 65534"),
             ("mkdir -m 777 open; ln -s $bin open/link", "install demo --dir open/link", "others can write to"),
-            ("echo oops >>/etc/demo/d/a.filters", "install demo", "a.filters:3"),
+            ("echo oops >>/etc/demo/d/a.filters", "install demo-rootwrap", "a.filters:3"),
             (":", "install ../demo", "is no service"),
             (":", "install absent", "name its directory with --dir"),
             ("unladen rootwrap install demo; chown nobody $bin/python3-demo; state >before", "uninstall demo", "belongs to user 65534"),

@@ -64,7 +64,7 @@ cases! {
                 let words = theirs.as_object_mut().unwrap().remove("words").unwrap();
                 let difference = theirs.as_object_mut().unwrap().remove("difference").unwrap_or_default();
                 let ours = as_json(policy.decide(&words.as_array().unwrap().iter().map(word).collect::<Vec<_>>()));
-                let is_wider = ours["verdict"] == "allow" && theirs["verdict"] != "allow";
+                let is_wider = ours["verdict"] == "allow" && ours["user"] != theirs["user"];
                 let kind = if ours == *theirs { &ours["verdict"] } else { &difference };
                 match kind.as_str().filter(|_| !is_wider) {
                     Some(kind) => *counts.entry(kind.into()).or_default() += 1,

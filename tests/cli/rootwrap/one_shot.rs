@@ -77,7 +77,8 @@ cases! {
             r#"mkdir programs images images2 evil; for name in ip privsep-helper; do printf '#!/bin/sh\necho "$*"\n' >programs/$name; done
             chmod +x programs/*; cp /bin/true evil/echo
             filters 'ip: IpFilter, ip, root' 'x: IpNetnsExecFilter, ip, root' 'echo: RegExpFilter, echo, root, echo, a|\d' \
-                "ls: PathFilter, ls, root, $PWD/images" 'v: EnvFilter, env, root, A=, true' 'slow: RegExpFilter, true, root, slow, ((?=a)a|a(?!b))*(?=b)b'
+                "ls: PathFilter, ls, root, $PWD/images" 'v: EnvFilter, env, root, A=, true' \
+                'least: RegExpFilter, id, nobody, id, -u|-g' 'most: CommandFilter, id, root' 'slow: RegExpFilter, true, root, slow, ((?=a)a|a(?!b))*(?=b)b'
             wrap ip netns exec n echo 1; wrap ip netns exec n /usr/bin/../bin/echo 1; wrap ip netns exec n env A=1 true; wrap privsep-helper on
             setting allow_privsep_helper=no
             while read -r request; do eval "status wrap $request"; done <<'END' | uniq -c
@@ -87,14 +88,16 @@ cases! {
             ip vrf exec red sh
             ip -n net netns exec n sh
             ls images2
+            id -un
             echo ab
             echo $'1\n'
             echo ٣
             slow $(printf %060d | tr 0 a)
             privsep-helper on
 END"#,
-            "netns exec n /usr/bin/echo 1 netns exec n /usr/bin/echo 1 netns exec n /usr/bin/env A=1 /usr/bin/true on 11 99",
-        );
+            "netns exec n /usr/bin/echo 1 netns exec n /usr/bin/echo 1 netns exec n /usr/bin/env A=1 /usr/bin/true on 12 99",
+        )
+        .says("a pattern of filter slow reached a limit");
     }
 
     #[needs(Tool("strace"), Tool("/bin/kill"))]

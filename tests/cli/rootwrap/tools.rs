@@ -36,11 +36,13 @@ cases! {
             ("l: IpFilter, ip, root", "difference: l: it refuses batch mode"),
             ("m: IpNetnsExecFilter, ip, root", "difference: m: it runs the program that the inner filter found"),
             ("n: KillFilter, root, ls", "difference: n: it takes a process id of plain digits"),
+            ("p: RegExpFilter, sh, root, sh, -c, .*", "may be equal to full root"),
+            ("q: RegExpFilter, ls, root, a{99999}", "refuses every request that reaches it"),
             ("o: CommandFilter, ls, nobody", "difference: o: it runs with its user's group"),
         ];
         let entries: String = cases.iter().map(|(entry, _)| format!("'{entry}' ")).collect();
         sh.prints(
-            &format!(r"filters {entries} 'safe: RegExpFilter, ls, root, ls, /dev/[a-z]+'; echo '[Filters]' >d/a.filters~; setting exec_dir=/bin
+            &format!(r"filters {entries} 'safe: RegExpFilter, ls, root, ls, /dev/[a-z]+'; echo '[Filters]' >d/a.filters~; setting exec_dir=/bin; sed -i 's|/d$|&,/var/tmp/absent/d|' conf
             unladen rootwrap check conf >report; grep -c safe: report || :"),
             "0",
         );
@@ -50,6 +52,7 @@ cases! {
         sh.prints("cat report >&2", "")
             .says("a.filters~: warning: it looks like a backup")
             .says("conf:4: warning: exec_dir is no known key, and is ignored; is exec_dirs meant?")
+            .says("/var/tmp/absent/d: warning: whoever can change it")
             .says("conf: warning: whoever can change it can become root");
     }
 
@@ -79,7 +82,7 @@ cases! {
     fn sudo_allows_by_the_rules_exactly_what_their_filters_do(sh: &Shell) {
         sh.prints(
             r#"private /etc; mkdir programs; cp /bin/true programs/open
-            filters 'id: CommandFilter, id, root' 'as: CommandFilter, whoami, daemon' 'none: RegExpFilter, true, root, true' \
+            filters 'id: CommandFilter, id, root' 'as: CommandFilter, whoami, daemon' 'late: CommandFilter, whoami, root' 'none: RegExpFilter, true, root, true' \
                 'one: RegExpFilter, echo, root, echo, a=b:c\.d' 'read: ReadFileFilter, /dev/null' \
                 'two: RegExpFilter, echo, root, echo, a, b' 'dot: RegExpFilter, echo, root, echo, x.' 'glob: ReadFileFilter, /etc/*' \
                 'ip: IpFilter, ip, root' 'open: CommandFilter, open, root' 'all: CommandFilter, uname, ALL' 'dir: CommandFilter, /usr/bin/, root' \
@@ -107,8 +110,8 @@ cases! {
             uname
 END
             status unladen rootwrap sudoers conf --user ALL; unladen rootwrap sudoers conf | visudo -cqf -"#,
-            "two dot glob ip open all dir include privsep daemon 4 yes/yes 9 no/no 125",
+            "late two dot glob ip open all dir include privsep daemon 4 yes/yes 9 no/no 125",
         )
-        .says("5 of 14 filters have a rule");
+        .says("5 of 15 filters have a rule");
     }
 }

@@ -3,9 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use unladen_sys::users::Account;
-
-use super::{is_slip, remarks};
+use super::{is_slip, is_user, remarks};
 use crate::config::Config;
 use crate::filter::Filter;
 use crate::host::ThisHost;
@@ -76,7 +74,11 @@ impl Report {
 
     /// Says whether it warned.
     fn writers(&mut self, path: &Path) -> bool {
-        let why = writer_other_than(0, path, false).filter(|_| path.exists());
+        // What is missing can be made by whoever can write above it.
+        let why = path
+            .ancestors()
+            .find(|part| part.exists())
+            .and_then(|part| writer_other_than(0, part, false));
         why.map(|why| {
             self.warn(path, None, format!("whoever can change it can become root, and {why}"))
         })
@@ -218,10 +220,6 @@ fn on_this_host(filter: &Filter, judge: Judge<'_>) -> impl Iterator<Item = (Seve
     };
     let user = (!is_user(&filter.user)).then(|| format!("there is no user {:?}", filter.user));
     program.into_iter().chain(user).map(|text| (Severity::Warning, text))
-}
-
-fn is_user(name: &str) -> bool {
-    name == crate::filter::ROOT || matches!(Account::by_name(name), Ok(Some(_)))
 }
 
 fn suggestion(written: &str, known: &[&str]) -> String {

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::ffi::OsString;
 
-use super::{is_slip, place};
-use crate::filter::{Filter, Miss, Rule, base_name};
+use super::{is_slip, is_user, place, program_word};
+use crate::filter::{Filter, Miss, base_name};
 use crate::policy::{self, Policy, Verdict};
 
 const MOST_NEAREST: usize = 5;
@@ -39,7 +39,10 @@ pub fn explain(policy: &Policy, words: &[OsString]) -> Explanation {
     let (verdict, place_of_filter) = (decision.verdict, decision.filter.map(place));
     let mut explanation =
         Explanation { verdict, place: place_of_filter, nearest: Vec::new(), notes: Vec::new() };
-    if matches!(explanation.verdict, Verdict::Allow(_)) {
+    if let Verdict::Allow(allowed) = &explanation.verdict {
+        let note =
+            || format!("there is no user {:?}, so the wrapper would fail with 1", allowed.user());
+        explanation.notes.extend((!is_user(allowed.user())).then(note));
         return explanation;
     }
     let mut misses: Vec<_> = decision.misses.into_iter().map(ranked).collect();
@@ -81,17 +84,5 @@ fn ranked((filter, miss): (&Filter, Miss)) -> (usize, &Filter, String) {
             (usize::MAX, filter, "a pattern is too large or took too many steps".into())
         }
         Miss::OtherProgram => (0, filter, "it is for another program".into()),
-    }
-}
-
-fn program_word(filter: &Filter) -> &str {
-    match &filter.rule {
-        Rule::RegExp(patterns) | Rule::ChainingRegExp(patterns) => {
-            patterns.first().map_or("", |first| &first.source)
-        }
-        Rule::Ip | Rule::IpNetnsExec => "ip",
-        Rule::Kill { .. } => "kill",
-        Rule::ReadFile(_) => "cat",
-        _ => &filter.executable,
     }
 }

@@ -78,7 +78,6 @@ impl Switch {
         directory: Option<&Path>,
         choose: impl Fn(&Path, &str) -> Result<Action, String>,
     ) -> Result<Self, String> {
-        let service = service.strip_suffix(ENDINGS[0]).unwrap_or(service);
         let is_name =
             service.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         if !is_name || service.is_empty() || service == "unladen" {

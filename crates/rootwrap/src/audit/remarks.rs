@@ -15,9 +15,19 @@ pub fn on(filter: &Filter) -> Vec<(Severity, String)> {
     let mut say = |severity, text: &str| remarks.push((severity, text.to_owned()));
     let program = String::from_utf8_lossy(base_name(filter.executable.as_bytes()));
     let is_almighty = ALMIGHTY.split(' ').any(|name| name == program);
-    if is_almighty && filter.user == ROOT && matches!(filter.rule, Rule::Command | Rule::Env { .. })
-    {
-        say(Warning, &format!("{program} with any arguments is equal to full root"));
+    let takes_anything = |pattern: &Pattern| pattern.matches(b"of=/etc/shadow; id") == Ok(true);
+    match &filter.rule {
+        _ if !is_almighty || filter.user != ROOT => {}
+        Rule::Command | Rule::Env { .. } => {
+            say(Warning, &format!("{program} with any arguments is equal to full root"))
+        }
+        Rule::RegExp(patterns) if patterns.iter().any(takes_anything) => {
+            say(
+                Warning,
+                &format!("{program} with a word of the caller's choice may be equal to full root"),
+            );
+        }
+        _ => {}
     }
     if !filter.ignored.iter().all(String::is_empty) {
         say(
@@ -93,8 +103,11 @@ pub fn on(filter: &Filter) -> Vec<(Severity, String)> {
 }
 
 fn on_pattern(pattern: &Pattern, mut say: impl FnMut(Severity, &str)) {
-    match (pattern.flaw(), translate(&pattern.source)) {
+    match (pattern.flaw(), translate(&pattern.source, true)) {
         (Some(flaw @ Flaw::Invalid(_)), _) => say(Warning, &format!("never matches, since {flaw}")),
+        (Some(flaw @ Flaw::TooLarge), _) => {
+            say(Warning, &format!("refuses every request that reaches it, since {flaw}"))
+        }
         (Some(flaw), _) | (_, Err(flaw)) => {
             say(Difference, &format!("never matches, since {flaw}"))
         }

@@ -1,9 +1,10 @@
 //! The filters that sudo can apply by itself.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use super::place;
-use crate::filter::{Filter, Rule};
+use super::{place, program_word};
+use crate::filter::{Filter, Rule, base_name};
 use crate::pattern::Pattern;
 use crate::policy::Policy;
 use crate::trust::writer_other_than;
@@ -24,10 +25,21 @@ pub fn sudoers(policy: &Policy, caller: &str) -> Result<Sudoers, String> {
         return Err(format!("{caller:?} cannot stand for one user in sudoers; give a login name"));
     }
     let (mut rules, mut comments) = (Vec::new(), Vec::new());
+    // By the program that they are for, or `None` where a pattern says.
+    let mut users: HashMap<Option<&[u8]>, HashSet<&String>> = HashMap::new();
     for filter in &policy.filters {
         // A name must not end the comment, nor begin it with a directive or a user id.
         let label = format!("# Filter {} ({})", filter.name, place(filter));
-        match command(policy, filter) {
+        // The first filter that accepts decides the user, which sudo would leave to the caller.
+        let word = program_word(filter);
+        let is_pattern = matches!(filter.rule, Rule::RegExp(_) | Rule::ChainingRegExp(_))
+            && word.contains(|c| !is_plain_character(c) || ".+".contains(c));
+        let name = (!is_pattern).then(|| base_name(word.as_bytes()));
+        let mut others = [name, None].into_iter().filter_map(|name| users.get(&name)).flatten();
+        let is_shadowed = others.any(|user| *user != &filter.user);
+        users.entry(name).or_default().insert(&filter.user);
+        let shadowed = Err("an earlier filter may run this program as another user".into());
+        match if is_shadowed { shadowed } else { command(policy, filter) } {
             Ok(command) => {
                 rules.push(format!(
                     "{}\n{caller} ALL = ({}) NOPASSWD: {command}",
@@ -92,8 +104,11 @@ fn command(policy: &Policy, filter: &Filter) -> Result<String, String> {
 }
 
 fn is_plain(word: &str) -> bool {
-    !word.is_empty()
-        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+@%:=".contains(&byte))
+    !word.is_empty() && word.chars().all(is_plain_character)
+}
+
+fn is_plain_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "/._-+@%:=".contains(character)
 }
 
 /// In upper case it could be `ALL` or an alias.

@@ -37,7 +37,8 @@ fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
         ([b"--batch"], [socket]) => batch(socket, false),
         ([b"--batch", b"--keep-going"], [socket]) => batch(socket, true),
         ([b"--help" | b"-h"], []) => Ok(writeln!(io::stdout(), "{USAGE}").map_or(FAILED, |()| 0)),
-        _ => Err(Refusal::new(NO_COMMAND, format!("No command specified\n{USAGE}"))),
+        ([], _) => Err(Refusal::new(NO_COMMAND, format!("No command specified\n{USAGE}"))),
+        _ => Err(Refusal::new(NO_COMMAND, format!("cannot take {arguments:?}\n{USAGE}"))),
     }
 }
 

@@ -28,6 +28,8 @@ const MOST_STRANGERS: usize = 64;
 const STRANGERS_TURN: Duration = Duration::from_millis(500);
 /// A connection and a running command's pipes.
 const FILES_PER_CONNECTION: u64 = 4;
+/// The daemon's own, and those that starting a command takes for a moment.
+const SPARE_FILES: u64 = 64;
 const MOST_CONNECTIONS: u64 = 4096;
 /// How long a stopping daemon waits for a client that does not read its reply.
 const REPLY_PATIENCE: Duration = Duration::from_secs(5);
@@ -129,7 +131,8 @@ impl<'a> Server<'a> {
     pub fn run<P: Protocol>(&'a self, listener: UnixListener, protocol: &P) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let most = (files / FILES_PER_CONNECTION).min(MOST_CONNECTIONS) as usize;
+        let most = (files.saturating_sub(SPARE_FILES) / FILES_PER_CONNECTION)
+            .clamp(2, MOST_CONNECTIONS) as usize;
         self.log(Level::Info, "Starting rootwrap daemon main loop");
         std::thread::scope(|scope| {
             let mut number = 0;
@@ -175,7 +178,7 @@ impl<'a> Server<'a> {
             return Err(Reply::Stranger(why));
         } else if state.connections.len() >= most {
             return Err(Reply::Failed(format!(
-                "it has its limit of {most} connections; raise rlimit_nofile"
+                "it has its limit of {most} connections; raise its open-files limit and rlimit_nofile"
             )));
         }
         stream.set_write_timeout(Some(REPLY_PATIENCE)).map_err(failed)

@@ -94,7 +94,7 @@ impl Protocol for Service {
     fn converse(&self, peer: &Peer<'_>) -> io::Result<()> {
         peer.stream.set_read_timeout(Some(REQUEST_PATIENCE))?;
         let Some(streams) = receive_streams(&peer.stream)? else {
-            let why = "no standard streams arrived: the service is short of descriptors, or this is not its client";
+            let why = "nothing was run: the service is stopping or short of descriptors, or this is not its client";
             return peer.reply(&Reply::BadRequest(why.into()));
         };
         let executor = Executor { server: peer.server, caller: Some(peer.stream.as_fd()) };

@@ -46,11 +46,15 @@ pub fn is_exec(word: &[u8]) -> bool {
     abbreviates(word, "exec")
 }
 
+/// All that the original looks for. It is kept, so that nothing new is allowed.
+pub fn passes_the_original(words: &[&[u8]]) -> bool {
+    words.windows(2).find(|pair| is_netns(pair[0])).is_none_or(|pair| !is_exec(pair[1]))
+}
+
 /// Checks the words after `ip`, and gives the reason for a refusal.
 pub fn check(words: &[&[u8]]) -> Result<(), &'static str> {
     const RUNS: &str = "this form of ip runs another command";
-    // All that the original looks for. It is kept, so that nothing new is allowed.
-    if words.windows(2).find(|pair| is_netns(pair[0])).is_some_and(|pair| is_exec(pair[1])) {
+    if !passes_the_original(words) {
         return Err(RUNS);
     }
     match after_options(words)? {

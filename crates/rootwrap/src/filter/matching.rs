@@ -106,7 +106,7 @@ impl Filter {
         }
     }
 
-    fn is_named(&self, word: &[u8]) -> bool {
+    pub(super) fn is_named(&self, word: &[u8]) -> bool {
         word == self.executable.as_bytes() || word == base_name(self.executable.as_bytes())
     }
 

@@ -2,6 +2,7 @@
 
 mod ip;
 mod matching;
+mod original;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -8,11 +8,12 @@ const BLANKS: &str = r"\x09-\x0d\x1c-\x20\x{85}\x{a0}\x{1680}\x{2000}-\x{200a}\x
 ///
 /// What these hold depends on Python's version of Unicode. So a set that admits is no larger than
 /// Python's can be, and one that `excludes` is no smaller.
-pub fn named(letter: char, excludes: bool) -> Option<String> {
+pub fn named(letter: char, excludes: bool, is_for_ascii: bool) -> Option<String> {
     let is_complement = letter.is_ascii_uppercase();
     let members = match (letter.to_ascii_lowercase(), excludes != is_complement) {
         ('d', false) => "0-9",
         ('d', true) => r"\p{Nd}",
+        ('w', _) if is_for_ascii => "0-9A-Z_a-z",
         ('w', false) => r"[\p{L}\p{N}_]&&\p{Age=13.0}",
         ('w', true) => r"\p{L}\p{N}_",
         ('s', _) => BLANKS,

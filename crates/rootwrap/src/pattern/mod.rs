@@ -22,7 +22,8 @@ const UNDECODABLE: char = '\u{e000}';
 pub struct Pattern {
     pub source: String,
     /// Compiling takes longer than all the rest of a call, and most patterns are never tried.
-    compiled: OnceLock<Result<Box<Compiled>, Flaw>>,
+    /// The second is for words in ASCII, and does without Unicode's large classes.
+    compiled: [OnceLock<Result<Box<Compiled>, Flaw>>; 2],
 }
 
 #[derive(Debug)]
@@ -37,7 +38,7 @@ pub struct LimitReached;
 
 impl Pattern {
     pub fn new(source: &str) -> Self {
-        Self { source: source.into(), compiled: OnceLock::new() }
+        Self { source: source.into(), compiled: Default::default() }
     }
 
     /// Whether it has nothing special but `.`, and so needs no compiling.
@@ -53,7 +54,7 @@ impl Pattern {
 
     /// Why it matches nothing.
     pub fn flaw(&self) -> Option<Flaw> {
-        if self.is_plain() { None } else { self.compiled().as_ref().err().copied() }
+        if self.is_plain() { None } else { self.compiled(true).as_ref().err().copied() }
     }
 
     /// Whether it matches the whole of `word`.
@@ -65,7 +66,7 @@ impl Pattern {
             let is_named = self.source.contains(UNDECODABLE);
             return Ok(self.source.chars().all(is_next) && found.next().is_none() && !is_named);
         }
-        match self.compiled() {
+        match self.compiled(word.is_ascii()) {
             Ok(compiled) if compiled.takes_only_ascii && !word.is_ascii() => Ok(false),
             Ok(compiled) => compiled
                 .regex
@@ -76,9 +77,22 @@ impl Pattern {
         }
     }
 
-    fn compiled(&self) -> &Result<Box<Compiled>, Flaw> {
-        self.compiled.get_or_init(|| {
-            let Translation { regex, takes_only_ascii, .. } = translate(&self.source)?;
+    /// `true` wherever Python might match, and in some more cases.
+    pub fn original_may_match(&self, word: &[u8]) -> bool {
+        let may_differ = || match translate(&self.source, true) {
+            Ok(found) => found.has_open_branches || !word.is_ascii(),
+            Err(flaw) => !matches!(flaw, Flaw::Invalid(_)) || self.source.ends_with('\\'),
+        };
+        [word, word.strip_suffix(b"\n").unwrap_or(word)]
+            .iter()
+            .any(|word| self.matches(word) != Ok(false))
+            || (!self.is_plain() && (word.ends_with(b"\n") || may_differ()))
+    }
+
+    fn compiled(&self, is_for_ascii: bool) -> &Result<Box<Compiled>, Flaw> {
+        self.compiled[usize::from(is_for_ascii)].get_or_init(|| {
+            let Translation { regex, takes_only_ascii, .. } =
+                translate(&self.source, is_for_ascii)?;
             let regex = RegexBuilder::new(&regex).backtrack_limit(MOST_STEPS).build();
             Ok(Box::new(Compiled { regex: regex.or(Err(Flaw::TooLarge))?, takes_only_ascii }))
         })

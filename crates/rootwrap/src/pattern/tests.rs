@@ -54,6 +54,7 @@ fn work_is_bounded() {
     let word = "a".repeat(64);
     assert_eq!(Pattern::new("((?=a)a|a(?!b))*(?=b)b").matches(word.as_bytes()), Err(LimitReached));
     assert_eq!(Pattern::new(&"(".repeat(100_000)).matches(b""), Err(LimitReached));
+    assert!(matches(r"\w{1000}", "a".repeat(1000)));
     assert!(!matches(r"^[/]*([^/\0]+(/+)?)*$", word + "\0"));
     assert!(matches(r"'((.|\n)*)'", format!("'{}'", "line\n".repeat(20_000))));
 }

@@ -30,12 +30,13 @@ pub struct Translation {
     pub has_ascii_digits: bool,
 }
 
-pub fn translate(source: &str) -> Result<Translation, Flaw> {
+/// `is_for_ascii` promises that only such words will be tried.
+pub fn translate(source: &str, is_for_ascii: bool) -> Result<Translation, Flaw> {
     let (flags, rest) = (source.strip_prefix("(?").and_then(|rest| rest.split_once(')')))
         .filter(|(flags, _)| !flags.is_empty() && flags.chars().all(|flag| "is".contains(flag)))
         .unwrap_or(("", source));
     let (folds, dot_takes_all) = (flags.contains('i'), flags.contains('s'));
-    let mut reader = Reader { rest, folds, dot_takes_all, ..Reader::default() };
+    let mut reader = Reader { rest, is_for_ascii, folds, dot_takes_all, ..Reader::default() };
     let regex = format!(r"\A(?:{})\z", reader.branches(Place::default())?.text);
     if !reader.rest.is_empty() {
         return Err(Flaw::Invalid("a ) has no ("));
@@ -47,6 +48,7 @@ pub fn translate(source: &str) -> Result<Translation, Flaw> {
 #[derive(Default)]
 struct Reader<'a> {
     rest: &'a str,
+    is_for_ascii: bool,
     folds: bool,
     dot_takes_all: bool,
     /// Each numbered group's name, and whether a backreference to it means the same to both.
@@ -226,8 +228,9 @@ impl Reader<'_> {
 
     /// After a backslash.
     fn named_class(&mut self, excludes: bool) -> Option<String> {
-        let members = classes::named(self.rest.chars().next()?, excludes)?;
-        self.found.has_ascii_digits |= members.contains("0-9");
+        let letter = self.rest.chars().next()?;
+        let members = classes::named(letter, excludes, self.is_for_ascii)?;
+        self.found.has_ascii_digits |= letter == if excludes { 'D' } else { 'd' };
         self.rest = &self.rest[1..];
         Some(members)
     }
