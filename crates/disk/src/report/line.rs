@@ -141,8 +141,7 @@ impl<'a> Cursor<'a> {
         let connection = self.number(10)?;
         self.take(" ")?;
         let is_end = self.take("...").is_some();
-        let event = match Action::ALL.into_iter().find(|action| self.take(action.name()).is_some())
-        {
+        let event = match self.action() {
             Some(action) if is_end => self.end(action)?,
             Some(action) => Event::Start(self.request(action)?),
             None if self.take("connect").is_some() => Event::Connect(self.connect()?),
@@ -152,6 +151,15 @@ impl<'a> Cursor<'a> {
             None => return self.other(),
         };
         Some(Line::Of { connection, time, event })
+    }
+
+    fn action(&mut self) -> Option<Action> {
+        let (action, rest) = match self.0.first()?.to_ascii_lowercase() {
+            b'r' => (Action::Read, self.take("read")),
+            b'w' => (Action::Write, self.take("write")),
+            _ => return Action::ALL.into_iter().find(|action| self.take(action.name()).is_some()),
+        };
+        rest.and(Some(action))
     }
 
     fn other(mut self) -> Option<Line> {
@@ -262,14 +270,30 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     fn number(&mut self, radix: u32) -> Option<u64> {
-        let (mut number, length) = (0u64, self.0.len());
-        while let Some(digit) = self.0.first().and_then(|&byte| char::from(byte).to_digit(radix)) {
-            number = number.checked_mul(radix.into())?.checked_add(digit.into())?;
-            self.0 = &self.0[1..];
+        let (mut number, mut length) = (0u64, 0);
+        // A table, since hexadecimal digits and letters come in no order that a branch could learn.
+        while let Some(&byte) = self.0.get(length)
+            && u32::from(DIGITS[usize::from(byte)]) < radix
+        {
+            number =
+                number.checked_mul(radix.into())?.checked_add(DIGITS[usize::from(byte)].into())?;
+            length += 1;
         }
-        (self.0.len() < length).then_some(number)
+        self.0 = &self.0[length..];
+        (length > 0).then_some(number)
     }
 }
+
+const DIGITS: [u8; 256] = {
+    let (mut digits, mut byte) = ([u8::MAX; 256], 0u8);
+    while byte < 128 {
+        if let Some(digit) = (byte as char).to_digit(16) {
+            digits[byte as usize] = digit as u8;
+        }
+        byte += 1;
+    }
+    digits
+};
 
 #[cfg(test)]
 mod tests {

@@ -3,15 +3,19 @@
 //! Every size behaves alike until it is full, so a size gets its own model only then.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 use serde::Serialize;
 
 use super::usage::Chunk;
 use crate::store::{Blocks, kept_for_the_hot};
+use crate::sync::Lock;
 
 const SMALLEST_RAM: u64 = 1 << 20;
 /// Two for each doubling, so they reach down to 1/256 of what is stored.
 const MOST_MODELS: usize = 16;
+const STEPS_AT_ONCE: usize = 1 << 15;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct HitRate {
@@ -21,15 +25,25 @@ pub struct HitRate {
 }
 
 pub struct Models {
-    full: VecDeque<Model>,
+    full: Arc<Mutex<VecDeque<Model>>>,
+    /// Each model takes many steps in a row, while its state is in the processor's cache, and on a
+    /// thread that works beside the one that reads the log.
+    steps: Vec<Step>,
+    worker: Option<JoinHandle<()>>,
     /// The smallest size that has room for everything so far, and its misses.
     ample_ram: u64,
     first_writes: u64,
 }
 
+enum Step {
+    Touch { slot: u32, blocks: Blocks, bytes: usize, sample_bits: u32 },
+    Discard { slot: u32, blocks: Blocks },
+}
+
 impl Default for Models {
     fn default() -> Self {
-        Self { full: VecDeque::new(), ample_ram: SMALLEST_RAM, first_writes: 0 }
+        let (full, steps) = Default::default();
+        Self { full, steps, worker: None, ample_ram: SMALLEST_RAM, first_writes: 0 }
     }
 }
 
@@ -37,10 +51,12 @@ impl Models {
     /// Before a write of `new` bytes, after which `stored` will be.
     pub fn grow(&mut self, new: u64, stored: u64, chunks: &[Chunk]) {
         while stored + kept_for_the_hot(self.ample_ram as usize) as u64 > self.ample_ram {
-            if self.full.len() == MOST_MODELS {
-                self.full.pop_front();
+            self.catch_up();
+            let mut full = self.full.locked();
+            if full.len() == MOST_MODELS {
+                full.pop_front();
             }
-            self.full.push_back(Model::holding(chunks, self.ample_ram, self.first_writes));
+            full.push_back(Model::holding(chunks, self.ample_ram, self.first_writes));
             self.ample_ram += 1 << (self.ample_ram.ilog2() - 1);
         }
         self.first_writes += new;
@@ -48,22 +64,44 @@ impl Models {
 
     pub fn touch(&mut self, slot: u32, blocks: Blocks, sample_bits: u32) {
         if !blocks.is_empty() {
-            self.full.iter_mut().for_each(|model| model.touch(slot, blocks, sample_bits));
+            self.add(Step::Touch { slot, blocks, bytes: blocks.bytes(), sample_bits });
         }
     }
 
     pub fn discard(&mut self, slot: u32, blocks: Blocks) {
-        for model in &mut self.full {
-            if let Some(tiers) = model.chunks.get_mut(slot as usize) {
-                model.used -= (tiers.resident & blocks).bytes();
-                *tiers =
-                    Tiers { resident: tiers.resident - blocks, touched: tiers.touched - blocks };
-            }
+        self.add(Step::Discard { slot, blocks });
+    }
+
+    fn add(&mut self, step: Step) {
+        self.steps.push(step);
+        if self.steps.len() == STEPS_AT_ONCE {
+            let work = self.next_work();
+            self.worker = std::thread::Builder::new().spawn(work.clone()).map_err(|_| work()).ok();
         }
     }
 
-    pub fn finish(&self, accessed: u64) -> Vec<HitRate> {
-        let misses = self.full.iter().map(|model| (model.ram, model.missed));
+    fn catch_up(&mut self) {
+        self.next_work()();
+    }
+
+    /// Waits for the work before it.
+    fn next_work(&mut self) -> impl Fn() + Clone + Send + use<> {
+        if let Some(Err(panic)) = self.worker.take().map(JoinHandle::join) {
+            std::panic::resume_unwind(panic);
+        }
+        let steps = Arc::new(std::mem::replace(&mut self.steps, Vec::with_capacity(STEPS_AT_ONCE)));
+        let full = self.full.clone();
+        move || {
+            full.locked()
+                .iter_mut()
+                .for_each(|model| steps.iter().for_each(|step| model.take(step)))
+        }
+    }
+
+    pub fn finish(mut self, accessed: u64) -> Vec<HitRate> {
+        self.catch_up();
+        let full = self.full.locked();
+        let misses = full.iter().map(|model| (model.ram, model.missed));
         let rates =
             misses.chain([(self.ample_ram, self.first_writes)]).map(|(ram_bytes, missed)| {
                 HitRate { ram_bytes, hit_rate: (1.0 - missed as f64 / accessed as f64).max(0.0) }
@@ -107,7 +145,25 @@ impl Model {
         }
     }
 
-    fn touch(&mut self, slot: u32, blocks: Blocks, sample_bits: u32) {
+    fn take(&mut self, step: &Step) {
+        match *step {
+            Step::Touch { slot, blocks, bytes, sample_bits } => {
+                self.touch(slot, (blocks, bytes), sample_bits)
+            }
+            Step::Discard { slot, blocks } => {
+                if let Some(tiers) = self.chunks.get_mut(slot as usize) {
+                    self.used -= (tiers.resident & blocks).bytes();
+                    *tiers = Tiers {
+                        resident: tiers.resident - blocks,
+                        touched: tiers.touched - blocks,
+                    };
+                }
+            }
+        }
+    }
+
+    /// Counting bits is slow, so `blocks` come with their size.
+    fn touch(&mut self, slot: u32, (blocks, bytes): (Blocks, usize), sample_bits: u32) {
         let index = slot as usize;
         if self.chunks.len() <= index {
             self.chunks.resize(index + 1, Tiers::default());
@@ -119,7 +175,10 @@ impl Model {
         if missing.is_empty() {
             return;
         }
-        let (bytes, earned) = (missing.bytes(), missing & touched);
+        let (bytes, earned) = (
+            if (blocks & resident).is_empty() { bytes } else { missing.bytes() },
+            missing & touched,
+        );
         self.missed += (bytes as u64) << sample_bits;
         let [size, kept] = [self.ram as usize, kept_for_the_hot(self.ram as usize)]
             .map(|bytes| bytes >> sample_bits);

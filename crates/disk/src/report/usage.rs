@@ -44,6 +44,8 @@ pub struct WorkingSet {
 
 #[derive(Clone, Copy, Default)]
 pub struct Chunk {
+    /// Disks are numbered from 1, so a free slot has no disk's.
+    place: Place,
     pub stored: Blocks,
     unread: Blocks,
     touched: Blocks,
@@ -57,6 +59,8 @@ pub struct Usage {
     slots: BTreeMap<Place, u32>,
     /// Those of them with stored blocks, so that a trim visits no other.
     holding: BTreeMap<Place, u32>,
+    /// For most places, a quicker way to their slot.
+    guesses: Vec<u32>,
     chunks: Vec<Chunk>,
     free_slots: Vec<u32>,
     /// One chunk in 2 to this power is followed.
@@ -81,16 +85,16 @@ impl Usage {
             range.start += bytes.len() as u64;
             self.accessed += ((bytes.end.div_ceil(BLOCK) - bytes.start / BLOCK) * BLOCK) as u64;
             if let Some(slot) = self.slot((disk, start)) {
-                self.access((disk, start), slot, request.action, &bytes);
+                self.access(slot, request.action, &bytes);
             }
         }
     }
 
-    fn access(&mut self, place: Place, slot: u32, action: Action, bytes: &Range<usize>) {
+    fn access(&mut self, slot: u32, action: Action, bytes: &Range<usize>) {
         let (blocks, bits) = (Blocks::touching(bytes), self.sample_bits);
         let weigh =
             |blocks: Blocks| if blocks.is_empty() { 0 } else { (blocks.bytes() as u64) << bits };
-        let Chunk { stored, unread, touched } = self.chunks[slot as usize];
+        let Chunk { place, stored, unread, touched } = self.chunks[slot as usize];
         self.working_set.touched_bytes += weigh(blocks - touched);
         let (stored, unread) = if action == Action::Read {
             self.fates.read_back_bytes += weigh(blocks & unread);
@@ -115,7 +119,7 @@ impl Usage {
             self.models.touch(slot, blocks, bits);
             (stored | blocks, unread | blocks)
         };
-        self.chunks[slot as usize] = Chunk { stored, unread, touched: touched | blocks };
+        self.chunks[slot as usize] = Chunk { place, stored, unread, touched: touched | blocks };
     }
 
     fn trim(&mut self, disk: u64, range: Range<u64>) {
@@ -140,14 +144,25 @@ impl Usage {
     pub fn end_disk(&mut self, disk: u64) {
         let ended: Vec<_> =
             self.slots.extract_if((disk, 0)..=(disk, u64::MAX), |_, _| true).collect();
-        for (place, slot) in ended {
+        for (_, slot) in ended {
             self.fates.left_unread_bytes +=
-                (self.forget(place, slot).unread.bytes() as u64) << self.sample_bits;
+                (self.forget(slot).unread.bytes() as u64) << self.sample_bits;
         }
     }
 
     /// `None` if the chunk is not in the sample.
     fn slot(&mut self, place: Place) -> Option<u32> {
+        self.guesses.resize(MOST_CHUNKS, 0);
+        let index = (place.0.wrapping_mul(0x9e37_79b9).wrapping_add(place.1 / CHUNK as u64))
+            as usize
+            % MOST_CHUNKS;
+        if self.chunks.get(self.guesses[index] as usize).is_none_or(|chunk| chunk.place != place) {
+            self.guesses[index] = self.find_or_add(place)?;
+        }
+        Some(self.guesses[index])
+    }
+
+    fn find_or_add(&mut self, place: Place) -> Option<u32> {
         while is_sampled(place, self.sample_bits) {
             if let Some(&slot) = self.slots.get(&place) {
                 return Some(slot);
@@ -158,22 +173,23 @@ impl Usage {
                     self.chunks.len() as u32 - 1
                 });
                 self.slots.insert(place, slot);
+                self.chunks[slot as usize].place = place;
                 return Some(slot);
             }
             self.sample_bits += 1;
             let bits = self.sample_bits;
             let dropped: Vec<_> =
                 self.slots.extract_if(.., |&place, _| !is_sampled(place, bits)).collect();
-            for (place, slot) in dropped {
-                self.forget(place, slot);
+            for (_, slot) in dropped {
+                self.forget(slot);
             }
         }
         None
     }
 
-    fn forget(&mut self, place: Place, slot: u32) -> Chunk {
-        self.holding.remove(&place);
+    fn forget(&mut self, slot: u32) -> Chunk {
         let chunk = std::mem::take(&mut self.chunks[slot as usize]);
+        self.holding.remove(&chunk.place);
         self.stored -= chunk.stored.bytes() as u64;
         self.models.discard(slot, chunk.stored);
         self.free_slots.push(slot);
