@@ -25,7 +25,7 @@ pub struct Config {
     pub native_commands: bool,
     /// Names or ids.
     pub service_users: Vec<String>,
-    /// Pieces of the two lists that a blank keeps from being used.
+    /// Pieces of the two lists that a slip keeps from being used.
     pub unused_pieces: Vec<Problem>,
 }
 
@@ -112,13 +112,30 @@ impl Values<'_> {
 
     fn directories(&mut self, key: &str) -> Option<Vec<PathBuf>> {
         let entry = self.entries.iter().find(|entry| entry.key == key)?;
-        let (used, unused): (Vec<_>, Vec<_>) =
-            entry.value.split(',').partition(|&piece| ini::trim(piece) == piece);
-        self.unused_pieces.extend(unused.into_iter().map(|piece| {
-            let why = format!("{piece:?} in {key} is not used; remove the blank beside its comma");
-            Problem::new(self.file, entry.line, why)
-        }));
-        Some(used.into_iter().map(PathBuf::from).collect())
+        let mut used = Vec::new();
+        for piece in entry.value.split(',') {
+            match slip_in(piece) {
+                Some(way_out) => {
+                    let why = format!("{piece:?} in {key} is not used; {way_out}");
+                    self.unused_pieces.push(Problem::new(self.file, entry.line, why));
+                }
+                None => used.push(piece.into()),
+            }
+        }
+        Some(used)
+    }
+}
+
+/// The original takes each of these for part of a directory's name, and finds nothing there.
+fn slip_in(piece: &str) -> Option<&'static str> {
+    if ini::trim(piece) != piece {
+        Some("remove the blank beside its comma")
+    } else if piece.starts_with(['"', '\'']) {
+        Some("remove the quotes")
+    } else {
+        let has_comment =
+            piece.split(ini::is_blank).skip(1).any(|word| word.starts_with(['#', ';']));
+        has_comment.then_some("put the comment on a line of its own")
     }
 }
 

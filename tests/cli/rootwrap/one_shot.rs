@@ -67,9 +67,11 @@ cases! {
         }
     }
 
-    fn a_blank_after_a_comma_is_named_in_the_refusal(sh: &Shell) {
+    fn a_slip_in_a_list_of_directories_is_named_in_the_refusal(sh: &Shell) {
         sh.prints("commands echo; sed -i 's|,/usr/bin|, /usr/bin|' conf; mkdir -p ' /usr'; ln -s /usr/bin ' /usr'; status wrap echo", "96")
             .says(r#"conf:3: " /usr/bin" in exec_dirs is not used; remove the blank"#);
+        sh.prints("commands echo; sed -i '2s/$/  # ours/' conf; status wrap echo", "99").says("put the comment on a line of its own");
+        sh.prints(r#"commands echo; sed -i '2s/=\(.*\)/="\1"/' conf; status wrap echo"#, "99").says("remove the quotes");
     }
 
     fn each_listed_difference_refuses(sh: &Shell) {
