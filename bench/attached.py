@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import workloads
 from pairing import Times, shell, time_once
 from workloads import GUEST_JOB, PROJECT, UNLADEN, in_guest
 
-ROUNDS = 5
+ROUNDS = 3
 MKFS = "mkfs.ext4 -qF -O ^has_journal -E lazy_itable_init=1,nodiscard"
 WITH_LINKS = (
     f"PATH={shlex.quote(str(Path(UNLADEN).parent))}:$PATH; cd {shlex.quote(str(PROJECT))}; "
@@ -33,12 +34,15 @@ SERVERS = {
 
 
 def install() -> None:
-    """Emulation would make decompression and scripts dwarf the I/O, so the packages lose both."""
+    """Emulation would make decompression and scripts dwarf the I/O, so the packages lose both.
+
+    Every fourth package is enough for a run of 42 installs.
+    """
     workloads.dpkg()
     shell(
-        "mkdir plain; for deb in debs/*.deb; do rm -rf tree; dpkg-deb -R $deb tree; "
+        "mkdir plain; for deb in $(ls debs/*.deb | sed -n 1~4p); do rm -rf tree; dpkg-deb -R $deb tree; "
         "(cd tree; rm -rf DEBIAN/p* DEBIAN/triggers usr/share/doc usr/share/locale usr/share/man); "
-        "dpkg-deb -Znone --nocheck -b tree plain/${deb#*/} >/dev/null; done; truncate -s 4G disk"
+        "dpkg-deb -Znone --nocheck -b tree plain/${deb#*/} >/dev/null 2>&1; done; truncate -s 4G disk"
     )
     in_guest([*GUEST_JOB, "install"], disk="disk", mem="3072")
 
@@ -61,6 +65,7 @@ def install_in_guest() -> None:
         for name in reversed(places) if number % 2 else places:
             with places[name]():
                 runs[name].append(time_once(["sh", "-ec", script]))
+            print(f"{name}: {runs[name][-1]:.1f} s", file=sys.stderr)
     count = len(list(Path("plain").iterdir()))
     print(f"\ndpkg unpacks {count} packages, emulated, {ROUNDS} rounds\n")
     print("| Root | Median (range) | Ratio | To |\n|---|---|---|---|")
@@ -119,9 +124,12 @@ def faults() -> None:
         start_churning store=$uri 2>said; started=$(date +%s%3N)
         kill -9 $server; wait $server 2>/dev/null || :; serve_remotely $options
         status wait $job >ended
-        echo "Status $(cat ended) $(($(date +%s%3N) - started)) ms after a restart:" \
-            "$(grep -o 'a different disk' said)"
-    done"""
+        [ $(cat ended) != 125 ] || ! grep -q 'a different disk' said ||
+            echo $(($(date +%s%3N) - started)) >>times
+    done
+    echo; echo "Of 10 jobs whose server was restarted, $(wc -l <times) failed with 125 and said why," \
+        "after $(sort -n times | sed -n '1p;$p' | xargs | sed 's/ / to /') ms"
+    """
     in_guest(["bash", "-euc", WITH_LINKS + script])
 
 

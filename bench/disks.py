@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pairing import Times, interleave, shell, show
-from servers import Server, fio, in_turns, serving, show_loads
+from servers import Server, fio, in_turns, serving, show_heading, show_loads
 from workloads import UNLADEN
 
 ROUNDS = 7
@@ -41,16 +41,18 @@ def compare_loads(
         for server in servers.values():
             fio(server, "--rw=write --bs=256k --iodepth=8", seconds=None)
         shell("sync")
+        show_heading(list(servers))
         for title, options in loads.items():
             show_loads(
                 title, in_turns(servers, functools.partial(fio, options=options), ROUNDS), peers
             )
+        print()
         for name, server in servers.items():
             before = server.cpu_seconds()
             time.sleep(2)
             idle = (server.cpu_seconds() - before) * 1000
             print(
-                f"{name}: at most {server.megabytes('VmHWM'):.0f} MB; {idle:.2f} ms of CPU in 2 idle s"
+                f"- {name}: at most {server.megabytes('VmHWM'):.0f} MB; {idle:.2f} ms of CPU in 2 idle s"
             )
 
 
@@ -119,10 +121,9 @@ def tiers() -> None:
         print(f"\nA working set of {size}, and --ram 256M")
         commands = {
             peer: f"{OURS} --size {size} --store {peer} {options}",
+            "disk": f"{OURS} --size {size} --store disk --dir .",
             "tiered": f"{OURS} --size {size} --store tiered --ram 256M --dir .",
         }
-        if peer == "memory":
-            commands["disk"] = f"{OURS} --size {size} --store disk --dir ."
         skewed = "--rw=randrw --bs=4k --iodepth=32 --random_distribution=zipf:1.1"
         loads = {**DEEP_LOADS, **LONG_LOADS, "4k reads and writes, Zipf 1.1": skewed}
         compare_loads(commands, loads, [peer])
@@ -146,7 +147,7 @@ def log() -> None:
             b.cpu_microseconds - a.cpu_microseconds for a, b in zip(without, logged, strict=True)
         ]
         print(
-            f"{name}'s log: {statistics.median(extra):.2f} µs ({min(extra):.2f} to {max(extra):.2f})"
+            f"- {name}'s log: {statistics.median(extra):.2f} µs ({min(extra):.2f} to {max(extra):.2f})"
         )
 
 

@@ -123,7 +123,7 @@ def routers() -> None:
         for way in reversed(ways) if number % 2 else ways:
             runs[way].append(float(apart(way, "192")))
     show("192 routers", {way: Times(own) for way, own in runs.items()}, BARE)
-    print(f"{slowest}: {float(apart(slowest, '12')) * 16:.0f} s, extrapolated from 12 routers")
+    print(f"\n{slowest}: {float(apart(slowest, '12')) * 16:.0f} s, extrapolated from 12 routers")
 
 
 def many_routers() -> None:

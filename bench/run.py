@@ -9,11 +9,14 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 
 import attached
 import disks
 import jobs
+import page
+import quotas
 import reports
 import routers
 import weighing
@@ -21,13 +24,24 @@ import wrappers
 from workloads import PROJECT
 
 JOBS = jobs.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
-JOBS |= wrappers.JOBS | routers.JOBS
+JOBS |= wrappers.JOBS | routers.JOBS | quotas.JOBS
 GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
+
+
+def write_page(names: list[str]) -> None:
+    for name in names:
+        page.place_of(name)
+    for name in names:
+        # In a process of its own, since some tables come from the guest.
+        tables = subprocess.check_output([sys.executable, __file__, name], text=True)
+        print(tables, flush=True)
+        page.write(name, tables)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--write", action="store_true", help="put the tables in the page")
     parser.add_argument("--in-guest", choices=GUEST_JOBS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.in_guest:
@@ -40,6 +54,8 @@ def main() -> None:
     if os.geteuid() != 0:
         parser.error("the package jobs need root")
     subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
+    if options.write:
+        return write_page(options.job or list(JOBS))
     for name in options.job or JOBS:
         with tempfile.TemporaryDirectory(dir="/var/tmp") as work, contextlib.chdir(work):
             JOBS[name]()

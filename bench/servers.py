@@ -94,19 +94,20 @@ def paired(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
+def show_heading(names: Sequence[str]) -> None:
+    print(f"\n| Load | {' | '.join(names)} | Requests | CPU |\n{'|---' * (len(names) + 3)}|")
+
+
 def show_loads(title: str, loads: Mapping[str, Sequence[Load]], peers: Sequence[str]) -> None:
-    """Prints a Markdown table, with ratios to the best of `peers` in each column."""
+    """Prints a row. Its ratios are of the last server to the best of `peers` in each column."""
     rates = {name: [load.per_second for load in runs] for name, runs in loads.items()}
     costs = {name: [load.cpu_microseconds for load in runs] for name, runs in loads.items()}
-    fastest = max(peers, key=lambda name: statistics.median(rates[name]))
-    cheapest = min(peers, key=lambda name: statistics.median(costs[name]))
-    print(f"\n{title}, {len(rates[fastest])} rounds\n")
-    print("| Server | Thousands a second (range) | Ratio | CPU µs each | Ratio |")
-    print("|---|---|---|---|---|")
-    for name, own in rates.items():
-        middle, low, high = (f(own) / 1000 for f in (statistics.median, min, max))
-        print(
-            f"| {name} | {middle:.1f} ({low:.1f} to {high:.1f}) | {paired(own, rates[fastest]):.2f} "
-            f"| {statistics.median(costs[name]):.1f} | {paired(costs[name], costs[cheapest]):.2f} |",
-            flush=True,
-        )
+    fastest = max((rates[name] for name in peers), key=statistics.median)
+    cheapest = min((costs[name] for name in peers), key=statistics.median)
+    cells = [
+        f"{statistics.median(rates[name]) / 1000:.1f} / {statistics.median(costs[name]):.1f}"
+        for name in loads
+    ]
+    ours = list(loads)[-1]
+    ratios = f"{paired(rates[ours], fastest):.2f} | {paired(costs[ours], cheapest):.2f}"
+    print(f"| {title} | {' | '.join(cells)} | {ratios} |", flush=True)

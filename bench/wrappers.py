@@ -110,7 +110,7 @@ def daemons() -> None:
         status = Path(f"/proc/{vars(client)['_process'].pid}/status").read_text()
         peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
         ready = statistics.median(start_up(starts[name]) for _ in range(31))
-        print(f"{name}: at most {peak:.1f} MB; gives its key after {ready * 1000:.1f} ms")
+        print(f"\n- {name}: at most {peak:.1f} MB; gives its key after {ready * 1000:.1f} ms")
 
 
 def start_up(command: Sequence[str]) -> float:

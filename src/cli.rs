@@ -27,7 +27,11 @@ The report goes to standard error, and the exit status is the job's, as under ru
     Weigh(crate::weigh::Options),
 
     /// Check this host or container for the costs that its jobs would pay
-    #[command(after_help = "It changes nothing, needs no root, and takes under 10 seconds.")]
+    #[command(after_help = "\
+Example:
+  unladen doctor --dir /var/tmp --json host.json
+
+It changes nothing, needs no root, and takes under 10 seconds.")]
     Doctor(crate::doctor::Options),
 
     /// Run a job without the costs that a plan removes
@@ -50,13 +54,17 @@ Examples:
 Runs without the plan change real files, also under a --scratch directory.")]
     Compare(crate::compare::Options),
 
-    /// Serve disposable disks to builds over NBD
+    /// Serve disposable disks to builds over NBD, attach them, and learn from their logs
     #[command(subcommand)]
     Disk(crate::disk::Command),
 
     /// Switch an OpenStack service to the native rootwrap, safely
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "The wrapper itself is described in unladen-rootwrap(8).")]
     Rootwrap(crate::rootwrap::Command),
+
+    /// Make man pages or shell completions
+    #[command(subcommand)]
+    Generate(crate::generate::Command),
 }
 
 /// Refuses `run --keep a b -- make`, where `b` would be taken for the job.

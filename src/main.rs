@@ -4,6 +4,7 @@ mod cli;
 mod compare;
 mod disk;
 mod doctor;
+mod generate;
 mod html;
 mod messages;
 mod output;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         Command::Compare(options) => compare::main(options),
         Command::Disk(command) => disk::main(command),
         Command::Rootwrap(command) => rootwrap::main(command),
+        Command::Generate(command) => generate::main(command),
     };
     outcome.unwrap_or_else(|error| {
         messages::error(format_args!("{error:#}"));

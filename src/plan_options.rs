@@ -42,7 +42,7 @@ pub struct PlanOptions {
     /// and trust=true has --keep copy set-id bits, capabilities and devices from such a store
     #[arg(
         long,
-        value_name = "DIR[,store=memory|disk|NBD-URI][,size=SIZE][,...]",
+        value_name = "DIR[,store=memory|disk|URI][,size=SIZE][,...]",
         value_parser = OsStringValueParser::new().try_map(|word| Scratch::parse(&word)),
     )]
     scratch: Vec<Scratch>,

@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
 
-    /// Write flushes skipped and kept, sweeps shortened and scratch used, as JSON
+    /// Write flushes skipped and kept, sweeps shortened and scratch used, as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 

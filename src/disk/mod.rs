@@ -40,9 +40,16 @@ It needs root and nbd.ko. A process stays to reconnect, if the server can show t
     Attach(attach::Options),
 
     /// Flush an attached device and release it
+    #[command(after_help = "\
+Example:
+  umount /mnt && unladen disk detach /dev/nbd0")]
     Detach(attach::DetachOptions),
 
     /// Show the disks of your running servers
+    #[command(after_help = "\
+Examples:
+  unladen disk list
+  unladen disk list scratch.sock --json -")]
     List(list::Options),
 
     /// Make a certificate authority, and certificates for a server and its clients

@@ -11,6 +11,9 @@ use unladen_job::internal::parse_size;
 use super::server_options::ServerOptions;
 
 pub const HELP: &str = "\
+Example:
+  unladen disk nbdkit -U scratch.sock --filter=log tmpdisk 16G logfile=requests.log
+
 Plugins and filters:
   memory [size=]SIZE [allocator=sparse|malloc]
   file [file=]PATH [cache=default|none] [fadvise=normal|random|sequential]
@@ -59,7 +62,7 @@ pub struct Options {
     #[arg(short, long, value_name = "N")]
     threads: Option<u32>,
 
-    /// Has no effect: messages go to standard error
+    /// Has no effect: notices go to standard error, or to syslog in the background
     #[arg(long, value_parser = ["stderr"])]
     log: Option<String>,
 

@@ -33,7 +33,7 @@ pub struct Options {
     file: Option<PathBuf>,
 
     /// Whether flushes are real [default: keep for --file, otherwise drop]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, value_name = "keep|drop", ignore_case = true, hide_possible_values = true)]
     flush: Option<FlushMode>,
 
     /// Give each export name a fresh disk, for whoever knows that name, and the empty name a private one
@@ -79,12 +79,12 @@ pub struct Options {
     #[command(flatten)]
     server: ServerOptions,
 
-    /// Append each request to this file, in the format of nbdkit's log filter
+    /// Append each request to this file, in the format of nbdkit's log filter; - is standard error
     #[arg(long, value_name = "FILE", help_heading = "Operation")]
     log: Option<PathBuf>,
 
     /// Serve Prometheus metrics on this port, or address and port
-    #[arg(long, value_name = "ADDR", help_heading = "Operation")]
+    #[arg(long, value_name = "[ADDR:]PORT", help_heading = "Operation")]
     metrics: Option<String>,
 
     /// Accepted as nbdkit's habit: this server always stays in the foreground

@@ -29,6 +29,7 @@ pub struct ServerOptions {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Access")]
     allow: Vec<Network>,
 
+    /// Whether clients may or must use TLS
     /// [default: require with --tls-verify-peer, on with --tls-certificates, otherwise off]
     #[arg(long, value_parser = tls_mode(), ignore_case = true, help_heading = "Access")]
     tls: Option<Tls>,

@@ -33,8 +33,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         Output::reserve(path)?.write_json(&document(&explanation))?;
     }
     if options.json.is_none_or(|path| path.as_os_str() != "-") {
-        Output::print(
-            &lines(&explanation).iter().map(|line| inert(line) + "\n").collect::<String>(),
+        messages::print(
+            lines(&explanation).iter().map(|line| inert(line) + "\n").collect::<String>(),
         )?;
     }
     Ok(ExitCode::from(match explanation.verdict {

@@ -9,7 +9,6 @@ use unladen_rootwrap::Policy;
 use unladen_rootwrap::audit::Switch;
 
 use crate::messages::{self, inert};
-use crate::output::Output;
 
 #[derive(Args)]
 pub struct Options {
@@ -55,8 +54,8 @@ fn carry_out(switch: &Switch, is_dry_run: bool) -> anyhow::Result<ExitCode> {
         switch.apply().map_err(Error::msg)?;
     }
     let lead = if is_dry_run { "would" } else { "done:" };
-    Output::print(
-        &switch.steps.iter().map(|step| format!("{lead} {}\n", inert(step))).collect::<String>(),
+    messages::print(
+        switch.steps.iter().map(|step| format!("{lead} {}\n", inert(step))).collect::<String>(),
     )?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,7 +11,7 @@ use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List every error in a configuration, what is unsafe, and what the original reads otherwise
+    /// List every error in a configuration, what is unsafe, and what oslo.rootwrap reads differently
     #[command(after_help = "\
 Example:
   unladen rootwrap check /etc/cinder/rootwrap.conf

@@ -8,9 +8,12 @@ mod docker;
 mod doctor;
 mod flushes;
 mod harness;
+mod integrations;
 mod keep;
 mod launcher;
+mod manual;
 mod nesting;
+mod packages;
 mod plans;
 mod privileges;
 mod rootwrap;
@@ -35,9 +38,12 @@ fn main() -> std::process::ExitCode {
         docker::CASES,
         doctor::CASES,
         flushes::CASES,
+        integrations::CASES,
         keep::CASES,
         launcher::CASES,
+        manual::CASES,
         nesting::CASES,
+        packages::CASES,
         plans::CASES,
         privileges::CASES,
         rootwrap::daemon::CASES,

@@ -42,8 +42,10 @@ pub struct Storage {
     pub flush: Option<Flush>,
     pub readonly: bool,
     /// Clients are not offered FUA, and so send flushes.
+    #[doc(hidden)]
     pub hides_fua: bool,
     /// What is read from or written to `file` is not kept in the page cache.
+    #[doc(hidden)]
     pub avoids_cache: bool,
 }
 
@@ -63,6 +65,7 @@ pub struct Access {
     pub max_connections: Option<usize>,
     pub handshake_timeout: Option<Duration>,
     /// Structured replies are refused.
+    #[doc(hidden)]
     pub only_simple_replies: bool,
 }
 
@@ -79,6 +82,7 @@ pub struct Operation {
     pub metrics: Option<String>,
     pub verbose: bool,
     /// The log starts empty.
+    #[doc(hidden)]
     pub truncates_log: bool,
     /// A copy of the process serves, and [`serve`](crate::serve) returns once that is ready.
     pub in_background: bool,
@@ -118,6 +122,7 @@ pub enum Flush {
     /// They are answered at once.
     Drop,
     /// As `Keep`, and every change is treated as if it had FUA.
+    #[doc(hidden)]
     Force,
 }
 
@@ -130,6 +135,7 @@ pub enum Format {
     /// A shell script that writes to the unnamed file `$disk`.
     Command(OsString),
     /// A shell script that makes a file at the path `$disk`, as under nbdkit, and its variables.
+    #[doc(hidden)]
     Recipe(OsString, Vec<(String, OsString)>),
 }
 

@@ -27,7 +27,9 @@ mod uri;
 
 pub use unladen_nbd::Tls;
 
-pub use crate::attach::{Attachment, Device, ScratchDisk, detach};
+#[doc(hidden)]
+pub use crate::attach::ScratchDisk;
+pub use crate::attach::{Attachment, Device, detach};
 pub use crate::certificates::make_certificates;
 pub use crate::config::{
     Access, Config, Flush, Format, Network, Operation, Sharing, Storage, StoreKind,

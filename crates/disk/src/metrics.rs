@@ -1,7 +1,7 @@
 //! Counting requests, and showing the counts to Prometheus. No export's name appears here.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -73,9 +73,8 @@ pub fn listen(address: &str, access: &Access) -> Result<TcpListener> {
     let attempt = format!("cannot serve metrics on {address:?}");
     let addresses: Vec<SocketAddr> = match address.trim_start_matches(':').parse::<u16>() {
         Ok(port) => vec![([127, 0, 0, 1], port).into()],
-        Err(_) => {
-            address.to_socket_addrs().explain(&attempt, "write it like 127.0.0.1:9810")?.collect()
-        }
+        Err(_) => unladen_sys::network::resolve(address)
+            .explain(&attempt, "write it like 127.0.0.1:9810")?,
     };
     refuse_if(
         access.allow.is_empty() && !addresses.iter().all(|at| at.ip().to_canonical().is_loopback()),

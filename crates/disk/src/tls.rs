@@ -87,7 +87,11 @@ fn authorities(directory: &Path) -> Result<RootCertStore> {
 
 /// Where that program looks.
 fn default_directory(program: &str) -> PathBuf {
-    let Some(home) = std::env::home_dir().filter(|_| !rustix::process::geteuid().is_root()) else {
+    let user = rustix::process::geteuid();
+    // Not std's way, whose look-up is not safe in a static program.
+    let listed = || Some(unladen_sys::users::Account::by_id(user.as_raw()).ok()??.home);
+    let home = || std::env::var_os("HOME").filter(|home| !home.is_empty()).or_else(listed);
+    let Some(home) = (!user.is_root()).then(home).flatten().map(PathBuf::from) else {
         return Path::new("/etc/pki").join(program);
     };
     let [first, second] = [".pki", ".config/pki"].map(|parent| home.join(parent).join(program));

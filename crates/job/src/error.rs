@@ -23,6 +23,7 @@ impl Error {
     }
 
     /// Says why `program` could not be executed, with the status that a shell would give.
+    #[doc(hidden)]
     pub fn cannot_execute(program: &std::ffi::OsStr, cause: &std::io::Error) -> Self {
         let (status, way_out) = match cause.kind() {
             std::io::ErrorKind::NotFound => (127, "check its name, PATH and any #! line"),

@@ -26,7 +26,7 @@ impl Exports for Echo {
 }
 
 fn ask(tls: Tls, questions: &[Question<'_>]) -> Result<Offer, Denial> {
-    let mut sent = greet(&GREETING[..]).unwrap().to_vec();
+    let mut sent = greet(GREETING).unwrap().to_vec();
     sent.extend(questions.iter().flat_map(|question| question.to_bytes()));
     let (mut server, mut sent) =
         (Handshake::new(Policy { tls, offers_structure: true }), &sent[..]);

@@ -17,6 +17,7 @@ pub mod process;
 pub mod seccomp;
 pub mod signal;
 pub mod startup;
+mod static_names;
 pub mod trace;
 pub mod users;
 

@@ -1,6 +1,7 @@
-//! This network namespace's interfaces, and who is at the other end of a socket.
+//! This network namespace's interfaces, hosts' addresses, and who is at the other end of a socket.
 
 use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::check;
@@ -18,6 +19,12 @@ pub fn count_interfaces() -> io::Result<u64> {
         libc::freeifaddrs(list);
     }
     Ok(count)
+}
+
+/// Like std's way, but safe in a static program too.
+pub fn resolve(name: impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
+    crate::static_names::prepare();
+    Ok(name.to_socket_addrs()?.collect())
 }
 
 /// The process that connected or listened at the other end of a Unix socket.

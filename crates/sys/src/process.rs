@@ -36,7 +36,7 @@ fn is_single_threaded() -> bool {
 }
 
 /// Exits without running destructors or flushing buffers.
-pub fn exit_now(status: u8) -> ! {
+pub(crate) fn exit_now(status: u8) -> ! {
     // SAFETY: no pointers are passed.
     unsafe { libc::_exit(status.into()) }
 }

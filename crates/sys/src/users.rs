@@ -11,6 +11,7 @@ use std::ptr::null_mut;
 use libc::c_char;
 
 use crate::check;
+use crate::static_names::{ask_host, prepare};
 
 /// Room for one entry's strings; a group lists all its members.
 const ENTRY_BYTES: usize = 4 << 20;
@@ -33,24 +34,40 @@ pub struct Account {
 impl Account {
     /// Looks a user up by name.
     pub fn by_name(name: &str) -> io::Result<Option<Self>> {
-        let name = CString::new(name)?;
+        let key = CString::new(name)?;
         // SAFETY: the name is a C string, and `look_up` supplies live places of the stated size.
-        Self::look_up(|entry, text, found| unsafe {
-            libc::getpwnam_r(name.as_ptr(), entry, text.as_mut_ptr(), text.len(), found)
-        })
+        let found = Self::look_up(|entry, text, found| unsafe {
+            libc::getpwnam_r(key.as_ptr(), entry, text.as_mut_ptr(), text.len(), found)
+        })?;
+        Ok(found.or_else(|| Self::from_host(as_name(name)?)))
     }
 
     /// Looks a user up by id.
     pub fn by_id(uid: u32) -> io::Result<Option<Self>> {
         // SAFETY: `look_up` supplies live places of the stated size.
-        Self::look_up(|entry, text, found| unsafe {
+        let found = Self::look_up(|entry, text, found| unsafe {
             libc::getpwuid_r(uid, entry, text.as_mut_ptr(), text.len(), found)
+        })?;
+        Ok(found.or_else(|| Self::from_host(&uid.to_string())))
+    }
+
+    fn from_host(key: &str) -> Option<Self> {
+        let line = ask_host("passwd", key)?;
+        let [name, _, uid, gid, _, home, _] = line.split(':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            name: name.into(),
+            uid: uid.parse().ok()?,
+            gid: gid.parse().ok()?,
+            home: home.into(),
         })
     }
 
     fn look_up(
         call: impl FnOnce(&mut libc::passwd, &mut [c_char], &mut *mut libc::passwd) -> i32,
     ) -> io::Result<Option<Self>> {
+        prepare();
         // SAFETY: integers and raw pointers may be zero.
         let (mut entry, mut found) = (unsafe { zeroed() }, null_mut());
         let mut text = vec![0; ENTRY_BYTES];
@@ -72,12 +89,19 @@ impl Account {
         // SAFETY: the name is a C string, and `count` is the length of the array.
         unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &mut count) };
         groups.truncate(count as usize);
+        let line = ask_host("initgroups", &self.name).unwrap_or_default();
+        let listed = line.get(self.name.len()..).unwrap_or_default().split_whitespace();
+        let more: Vec<u32> =
+            listed.flat_map(str::parse).filter(|id| !groups.contains(id)).collect();
+        groups.extend(more);
         Ok(groups)
     }
 }
 
 /// Looks a group's id up by name.
 pub fn group_id(name: &str) -> io::Result<Option<u32>> {
+    prepare();
+    let from_host = || ask_host("group", as_name(name)?)?.split(':').nth(2)?.parse().ok();
     let name = CString::new(name)?;
     let (mut text, mut found) = (vec![0; ENTRY_BYTES], null_mut());
     // SAFETY: the entry may be all zeroes, the name is a C string, and the length is the buffer's.
@@ -85,7 +109,7 @@ pub fn group_id(name: &str) -> io::Result<Option<u32>> {
         let mut entry: libc::group = zeroed();
         let (buffer, length) = (text.as_mut_ptr(), text.len());
         check_look_up(libc::getgrnam_r(name.as_ptr(), &mut entry, buffer, length, &mut found))?;
-        Ok((!found.is_null()).then_some(entry.gr_gid))
+        Ok((!found.is_null()).then_some(entry.gr_gid).or_else(from_host))
     }
 }
 
@@ -94,6 +118,7 @@ pub fn login_name() -> Option<OsString> {
     unsafe extern "C" {
         fn getlogin_r(name: *mut c_char, size: usize) -> i32;
     }
+    prepare();
     let mut name = [0u8; 256];
     // SAFETY: the size is the live buffer's.
     let status = unsafe { getlogin_r(name.as_mut_ptr().cast(), name.len()) };
@@ -113,6 +138,11 @@ pub fn run_as(command: &mut Command, account: &Account) -> io::Result<()> {
         })
     };
     Ok(())
+}
+
+/// `None` for what getent would take for an id, as it takes `-0` for root's.
+fn as_name(text: &str) -> Option<&str> {
+    text.contains(|character: char| character.is_alphabetic()).then_some(text)
 }
 
 fn check_look_up(status: i32) -> io::Result<()> {

@@ -36,6 +36,7 @@ mod scale;
 mod sentinel;
 #[doc(hidden)]
 pub mod shell;
+#[doc(hidden)]
 pub mod timeline;
 mod tracer;
 #[doc(hidden)]

@@ -32,6 +32,7 @@ pub struct Scale {
     /// A shell command to run, unweighed, before every run of the job.
     pub prepare: Option<OsString>,
     /// Fill in [`Weighing::timeline`], which takes memory.
+    #[doc(hidden)]
     pub keep_timeline: bool,
 }
 
@@ -63,6 +64,7 @@ pub struct Weighing {
     pub notices: Vec<String>,
     /// Empty unless the [`Scale`] asked for it.
     #[serde(skip)]
+    #[doc(hidden)]
     pub timeline: Timeline,
     #[serde(skip)]
     pub(crate) launch: Launched,

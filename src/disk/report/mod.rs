@@ -31,18 +31,16 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
-    /// Which connections of an nbdkit log share a disk; unladen's own log says
+    /// Which connections of an nbdkit log share a disk: those of one export name, none as with
+    /// tmpdisk, or all. unladen's own log says
     #[arg(long, value_name = "RULE", default_value = "name")]
     disks: Disks,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Disks {
-    /// Those with the same export name
     Name,
-    /// None, as with tmpdisk
     Connection,
-    /// All, whatever their names
     One,
 }
 

@@ -11,4 +11,4 @@ pub mod tools;
 use crate::harness::Need;
 
 const ORIGINAL: Need = Need::Other("oslo.rootwrap from PyPI", "[ -d $PEERS/oslo ]; daemon pass");
-const PRIVATE_ETC: Need = Need::Other("overlayfs", "grep -q overlay /proc/filesystems");
+pub const PRIVATE_ETC: Need = Need::Other("overlayfs", "grep -q overlay /proc/filesystems");

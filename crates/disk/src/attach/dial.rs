@@ -1,7 +1,7 @@
 //! Making one connection that is ready for the kernel.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
@@ -128,7 +128,7 @@ impl Dialler {
                 let mut outcome = Err(io::ErrorKind::NotFound.into());
                 let addresses = match self.address.get() {
                     Some(&address) => vec![address],
-                    None => (host.as_str(), *port).to_socket_addrs()?.collect(),
+                    None => unladen_sys::network::resolve((host.as_str(), *port))?,
                 };
                 for address in addresses {
                     outcome =

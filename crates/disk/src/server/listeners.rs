@@ -1,7 +1,7 @@
 //! The sockets that clients connect to.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
@@ -78,7 +78,7 @@ impl Listeners {
         let host = access.ipaddr.as_deref().map(|host| host.trim_matches(['[', ']']));
         let mut addresses = Vec::new();
         for name in host.map_or(vec!["127.0.0.1", "::1"], |host| vec![host]) {
-            let found = (name, port).to_socket_addrs();
+            let found = unladen_sys::network::resolve((name, port));
             addresses.extend(found.explain(format_args!("cannot find {name:?}"), "check -i")?);
         }
         addresses.dedup();

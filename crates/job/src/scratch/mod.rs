@@ -18,7 +18,7 @@ mod store;
 mod tree;
 mod usage;
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 

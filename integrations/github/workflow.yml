@@ -1,0 +1,18 @@
+# With action.yml copied to .github/actions/unladen/, and unladen's source in the variable's URL.
+name: build
+on: push
+jobs:
+  build:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo install --locked --git "$SOURCE" unladen
+        env:
+          SOURCE: ${{ vars.UNLADEN_GIT_URL }}
+      - uses: ./.github/actions/unladen
+        with:
+          run: sudo apt-get install -y build-essential
+      - uses: ./.github/actions/unladen
+        with:
+          run: make check
+          weigh: "true"

@@ -1,0 +1,21 @@
+# scripts/package fills the build root, and defines the version and the description.
+Name: unladen
+Version: %{our_version}
+Release: 1
+Summary: %{our_summary}
+License: MIT
+AutoReqProv: no
+
+%global __os_install_post %{nil}
+%global _build_id_links none
+%global debug_package %{nil}
+
+%description
+%{our_summary}.
+
+%install
+cp -a %{our_root}/. %{buildroot}
+
+%files -f %{our_files}
+%defattr(-,root,root)
+/usr/share/doc/unladen

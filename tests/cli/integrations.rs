@@ -1,0 +1,105 @@
+//! What is in `integrations/`. docs/integrations.md says how much of each this covers.
+
+use crate::harness::Need::{self, Docker, LoopDevices, Other, Root, Tool};
+use crate::harness::{PYTHON, cases};
+use crate::packages::{PACKAGES, UNPACK};
+use crate::rootwrap::PRIVATE_ETC;
+use crate::sweeps::GUEST;
+
+const SCHEMAS: Need =
+    Need::Other("the schema checkers", "[ -x $PEERS/pip/bin/kubernetes-validate ]");
+
+cases! {
+    #[needs(Root, PYTHON, PACKAGES, Tool("rpm"), Tool("rpmbuild"), Tool("busybox"))]
+    fn mocks_hooks_give_a_scratch_root_and_wrap_only_the_package_manager(sh: &Shell) {
+        sh.prints(
+            &format!("{UNPACK}; $FIXTURES/make-rpms . 2; python3 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen"),
+            "tmpfs installed=2 filtered check-unfiltered left=0 overlay installed=2 filtered check-unfiltered left=0 refused",
+        );
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn bitbakes_caches_keep_their_flushes(sh: &Shell) {
+        sh.prints(
+            r#"failing_disk d
+            printf '#!/bin/sh\necho "$PWD/d/$3 cache"\n' >../bin/bitbake-getvar
+            printf '#!/bin/bash\n. $FIXTURES/helpers.sh; [ $1 = image ] || exit 0; for dir in d/{a,"SSTATE_DIR cache","DL_DIR cache"}; do flush "$dir/f"; done\n' >../bin/bitbake
+            chmod +x ../bin/bitbake*; $PROJECT/integrations/yocto/unladen-bitbake image || :"#,
+            "ok failed failed",
+        );
+    }
+
+    #[needs(Root, PRIVATE_ETC, Tool("mmdebstrap"), Tool("sudo"), Tool("newuidmap"))]
+    fn mmdebstrap_keeps_its_setuid_helper_for_an_ordinary_user(sh: &Shell) {
+        sh.prints(
+            r#"private /etc /usr/local; cp ../bin/unladen $PROJECT/integrations/debian/unladen-as-me /usr/local/bin
+            echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test; echo nobody:200000:65536 | tee -a /etc/subuid >>/etc/subgid
+            mkdir -p p/DEBIAN p/srv; echo data >p/srv/file; printf '%s\n' 'Package: tiny' 'Version: 1' 'Architecture: all' 'Maintainer: unladen' 'Description: tiny' >p/DEBIAN/control
+            dpkg-deb --root-owner-group -b p tiny.deb >&2; (dpkg-deb -f tiny.deb; echo "Filename: tiny.deb"; echo "Size: $(stat -c %s tiny.deb)"; echo "SHA256: $(sha256sum <tiny.deb | cut -c-64)") >Packages
+            ordinary unladen-as-me mmdebstrap --mode=unshare --variant=extract --include=tiny --setup-hook='grep -c "^Seccomp:.2" /proc/self/status >"$1/filtered"' \
+                '' - "deb [trusted=yes] copy://$PWD ./" | tar -xO ./filtered ./srv/file"#,
+            "1 data",
+        );
+    }
+
+    #[needs(Docker, GUEST, PACKAGES, Tool("docker-compose"), Tool("busybox"))]
+    fn a_build_goes_on_with_one_of_the_compose_files_servers_stopped(sh: &Shell) {
+        sh.prints(
+            &format!(r#"{UNPACK}; here=$PROJECT/integrations/docker; name=unladen-test-$$
+            export UNLADEN_IMAGE=$name BUILDER_IMAGE=$name-builder SUBNET=10.213.$(($$ % 250 + 1)).0/24
+            compose() {{ docker-compose -p $name -f $here/compose.yaml "$@"; }}
+            trap 'compose down -t 1 >&2; docker rmi -f $name{{-builder,-base,}} >&2' EXIT
+            mkdir -p base/bin; cp $(command -v busybox) base/bin; tar -C base -c . | docker import - $name-base >&2
+            docker build -qt $name -f - top/bin <$here/Dockerfile >&2
+            docker build -qt $BUILDER_IMAGE --build-arg BASE=$name-base --build-arg UNLADEN=$name - <$here/builder.Dockerfile >&2
+            docker run --rm --network none $BUILDER_IMAGE -- /bin/busybox grep Seccomp_filters /proc/self/status >&2
+            compose up -d >&2
+            for server in storage1 storage2; do
+                echo $(docker inspect -f '{{{{range .NetworkSettings.Networks}}}}{{{{.IPAddress}}}}{{{{end}}}}' $(compose ps -q $server)) $server
+            done >hosts
+            compose stop storage1 >&2
+            # A container's kernel is the host's, which may lack nbd.ko, so the builder's command runs in the guest.
+            sed -n '/^  builder/,$s/^    command: //p' $here/compose.yaml >command; printf 'out:\n\t@mkdir out; echo built >out/f\n' >Makefile
+            IN_GUEST_NETWORK=1 IN_GUEST_TIMEOUT=170 $PROJECT/tools/in-guest bash -ec 'cat hosts >>/etc/hosts; mkdir -p /src; mount -t tmpfs src /src; cp Makefile /src
+                run="$PWD/top/bin/unladen run --fast $(cat command)"; cd /src
+                for _ in $(seq 16); do rm -rf out; $run 2>/run/said; cat out/f; ! grep "trying another" /run/said >&2 || break; done | uniq'"#),
+            "built",
+        )
+        .says("trying another server: cannot use nbd://storage1");
+    }
+
+    #[needs(SCHEMAS)]
+    fn the_kubernetes_manifests_fit_the_api_and_the_servers_options_work(sh: &Shell) {
+        sh.prints(
+            r#"here=$PROJECT/integrations/kubernetes; $PEERS/pip/bin/kubernetes-validate --strict $here/*.yaml | grep -c passed
+            sed s/replicas/replica/ $here/storage.yaml >wrong.yaml; status $PEERS/pip/bin/kubernetes-validate --strict wrong.yaml | tail -1
+            $PEERS/pip/bin/python -c 'import sys, yaml; print(*list(yaml.safe_load_all(sys.stdin))[1]["spec"]["template"]["spec"]["containers"][0]["args"])' <$here/storage.yaml >words
+            unladen $(sed 's|/scratch|.|; s|0.0.0.0:9810|127.0.0.1:0|; s|0.0.0.0|127.0.0.1|' words) -p 0 --run 'echo serving'"#,
+            "3 1 serving",
+        );
+    }
+
+    #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
+    fn the_github_action_fits_its_schema_and_its_step_keeps_sudo_and_writes_the_summary(sh: &Shell) {
+        sh.prints(
+            r#"here=$PROJECT/integrations/github; private /etc; echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test
+            for pair in actions:action workflows:workflow; do $PEERS/pip/bin/check-jsonschema -q --builtin-schema vendor.github-${pair%:*} $here/${pair#*:}.yml; done
+            $PEERS/pip/bin/python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["runs"]["steps"][0]["run"])' <$here/action.yml >step
+            echo earlier >summary; export GITHUB_STEP_SUMMARY=$PWD/summary STEP_OPTIONS='--fast --quiet' OWN=kept
+            export STEP_SCRIPT='id -un; sudo id -un; echo $OWN; dd if=/dev/zero of=f count=1 conv=fsync; exit 3'
+            for weigh in false true; do STEP_WEIGH=$weigh status ordinary bash -eo pipefail step; done; head -1 summary; grep -c -m1 'job took' summary"#,
+            "nobody root kept 3 nobody root kept 3 earlier 1",
+        );
+    }
+
+    #[needs(Other("promtool", "$PEERS/promtool --version"), PYTHON)]
+    fn the_alerts_fire_and_name_only_metrics_that_the_server_has(sh: &Shell) {
+        sh.prints(
+            r#"rules=$PROJECT/integrations/prometheus/alerts.yml; $PEERS/promtool check rules $rules >&2; $PEERS/promtool test rules $FIXTURES/alerts.test.yml >&2
+            serve --size 1M --metrics 0; url=$(grep -o 'http://[^ ]*' server.log)
+            python3 -c 'import sys, urllib.request as r; print(r.build_opener(r.ProxyHandler({})).open(sys.argv[1]).read().decode())' $url >metrics
+            grep -oP 'unladen_disk_\w+(\{.*?\})?' $rules | while read -r series; do grep -cF "$series " <(grep -v '^#' metrics); done"#,
+            "1 1 1 1 1",
+        );
+    }
+}

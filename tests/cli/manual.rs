@@ -1,0 +1,61 @@
+//! The docs and `--help`, as a newcomer meets them. Each `sh` block of a page is run.
+
+use crate::harness::Need::{Root, Tool};
+use crate::harness::cases;
+use crate::rootwrap::PRIVATE_ETC;
+use crate::sweeps::GUEST;
+
+/// Sets `$commands` to every command that has no subcommands, one on each line.
+const COMMANDS: &str = r#"unladen generate man man; commands=$(ls man | sed 's/\.1$//; s/-/ /g' | grep -vxE 'unladen( disk| rootwrap| generate)?')"#;
+
+cases! {
+    #[needs(Root, PRIVATE_ETC, Tool("make"), Tool("nbdinfo"), Tool("sudo"), Tool("iptables-restore"))]
+    fn the_examples_work(sh: &Shell) {
+        sh.prints(
+            r#"for page in $(cd $PROJECT; grep -l '^```sh' README.md docs/*.md | grep -v attach.md); do
+                mkdir -p pages/$page; (cd pages/$page; unshare --mount --net $FIXTURES/run-examples $PROJECT/$page >&2); basename $page .md
+            done"#,
+            "README compare disk doctor report rootwrap-service rootwrap run scratch weigh",
+        );
+    }
+
+    #[needs(GUEST, Tool("make"), Tool("mkfs.ext4"))]
+    fn the_examples_that_need_nbd_work(sh: &Shell) {
+        sh.prints("IN_GUEST_TIMEOUT=190 $PROJECT/tools/in-guest $FIXTURES/run-examples $PROJECT/docs/attach.md >&2", "");
+    }
+
+    fn every_link_leads_to_a_file_and_a_heading(sh: &Shell) {
+        sh.prints(
+            r#"cd $PROJECT; grep -oP '\]\(\K[^)]+' README.md docs/*.md | while IFS=':#' read -r page file heading; do
+                target=$(dirname $page)/${file:-$(basename $page)}; [ -e $target ] || echo $page: $file
+                [ -z "$heading" ] || sed -n 's/^#* //p' $target | tr -dc 'A-Za-z0-9 \n-' | tr 'A-Z ' a-z- | grep -x -- $heading >/dev/null || echo $page: $heading
+            done"#,
+            "",
+        );
+    }
+
+    fn every_command_has_an_example_and_refuses_an_unknown_option_with_125(sh: &Shell) {
+        sh.prints(
+            &format!(r#"{COMMANDS}; while read -r command; do
+                $command --help >help; grep -q '^Examples\?:' help && grep -qF "$command" <(sed -n '/^Example/,$p' help) || echo "$command"
+                status $command --no-such-option
+            done <<<"$commands" | uniq -c"#),
+            "18 125",
+        );
+    }
+
+    #[needs(Tool("script"))]
+    fn colour_is_for_a_terminal_without_no_color_and_a_closed_pipe_is_quiet(sh: &Shell) {
+        sh.prints(
+            r#"commands true; echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log
+            coloured() { env TERM=xterm $1 script -qc "unladen $2" /dev/null | grep -cE $'\e\\[[0-9;]*m' | sed 's/^[1-9].*/some/' || :; }
+            for words in --help 'run --flush never' 'weigh -- true' 'disk report log' 'disk report absent'; do coloured A= "$words"; coloured NO_COLOR=1 "$words"; done | sort | uniq -c
+            mkfifo pipe; exec 3<>pipe 4>pipe 3<&-
+            for words in --help 'run --fast --dry-run' 'disk report log' 'disk report log --json -' 'rootwrap check conf' 'rootwrap explain conf true' 'generate completions zsh'; do
+                unladen $words >&4
+            done"#,
+            "5 0 5 some",
+        )
+        .is_silent();
+    }
+}

@@ -1,0 +1,74 @@
+//! The packages, each installed outside the checkout, and `cargo install`.
+
+use crate::harness::Need::{self, Other, Root, Tool};
+use crate::harness::cases;
+use crate::rootwrap::PRIVATE_ETC;
+
+/// `scripts/test` builds them, with `scripts/package`.
+pub const PACKAGES: Need = Need::Other("the packages", "ls $PROJECT/target/test-packages/*.deb");
+
+/// Unpacks the tarball as `./top`.
+pub const UNPACK: &str =
+    "mkdir top; tar -C top --strip-components 1 -xf $PROJECT/target/test-packages/*.tar.gz";
+
+/// The main job, by the `unladen` in `$bin`.
+const MAIN_JOB: &str = "$bin/unladen weigh --json report --verify --runs 2 -- dd if=/dev/zero of=f bs=4k count=1 conv=fsync
+    $bin/unladen run --fast --report ran -- sync f; grep -c '\"skipped\": 1' ran";
+
+cases! {
+    #[needs(Root, PRIVATE_ETC, PACKAGES, Tool("dpkg"), Tool("rpm"))]
+    fn the_deb_and_the_rpm_install_start_nothing_and_go_again(sh: &Shell) {
+        for (install, scripts, remove) in [
+            ("dpkg -i $all/*.deb", "dpkg-deb --ctrl-tarfile $all/*.deb | tar -t | grep -vx -e ./ -e ./control || :", "dpkg -r unladen"),
+            ("rpm --dbpath $PWD/db -i $all/*.rpm", "rpm --dbpath $PWD/db -q --scripts unladen", "rpm --dbpath $PWD/db -e unladen"),
+        ] {
+            sh.prints(
+                &format!("private /usr /var/lib /var/log /var/cache /etc; all=$PROJECT/target/test-packages bin=/usr/bin; {install} >&2; {scripts}
+                {MAIN_JOB}; commands echo; $bin/unladen-rootwrap conf echo wrapped
+                systemd-analyze verify --man=no unladen-disk.service unladen-rootwrap@neutron.{{socket,service}} 2>&1 | grep unladen || :
+                find /etc/systemd -name 'unladen*'; {remove} >&2; find /usr/bin /usr/lib/systemd /usr/share/doc -name 'unladen*'"),
+                "1 wrapped",
+            );
+        }
+    }
+
+    #[needs(Root, PACKAGES, Tool("busybox"))]
+    fn the_tarballs_programs_run_in_an_empty_root_and_find_its_users(sh: &Shell) {
+        sh.prints(
+            &format!(r#"{UNPACK}; bin=top/bin; {MAIN_JOB}; for program in top/bin/*; do chroot top /bin/${{program##*/}} --help &>>said || [ $? -gt 96 -a $? -lt 99 ]; done
+            mkdir top/{{etc,proc}}; mount -t proc proc top/proc; cp $(command -v busybox) top/bin/id
+            echo 'builder:x:1234:99::/:/bin/sh' >top/etc/passwd; echo 'extra:x:77:builder' >top/etc/group
+            printf '%s: absent systemd\n' passwd group hosts >top/etc/nsswitch.conf; echo '127.0.0.1 here' >top/etc/hosts
+            chroot top /bin/unladen run --fast --user builder -- /bin/id -G
+            status chroot top /bin/unladen run --user stranger -- /bin/id
+            chroot top /bin/unladen disk serve --size 1M -i here -p 0 -P /pid & await test -e top/pid; kill $!"#),
+            "1 99 77 125",
+        )
+        .says("serving nbd://here:");
+    }
+
+    #[needs(Root, PRIVATE_ETC, PACKAGES, Other("nss-systemd", "getent -s systemd passwd root"))]
+    fn a_static_program_finds_a_user_that_only_the_hosts_modules_know(sh: &Shell) {
+        sh.prints(
+            &format!(r#"{UNPACK}; private /etc; mkdir -p /etc/userdb; printf '%s: files systemd\n' passwd group >/etc/nsswitch.conf
+            echo '{{"userName": "remote", "uid": 4321, "gid": 4321}}' >/etc/userdb/remote.user
+            top/bin/unladen run --user remote -- id -u
+            for user in 4294967296 ' 0' remote:-0; do status top/bin/unladen run --user "$user" -- id; done"#),
+            "4321 125 125 125",
+        );
+    }
+
+    #[needs(PACKAGES, Tool("man"), Tool("systemd-analyze"))]
+    fn the_manuals_completions_and_units_are_sound(sh: &Shell) {
+        sh.prints(
+            &format!(r#"{UNPACK}; export MANPATH=$PWD/top/share/man
+            man --warnings unladen-disk-serve | grep -o -m1 -e --tenant-quota; man --warnings unladen-rootwrap-client | grep -o -m1 'JSON Lines'
+            . top/share/bash-completion/completions/unladen; COMP_WORDS=(unladen disk serve --tenant) COMP_CWORD=3; _unladen unladen --tenant serve; echo $COMPREPLY
+            units=top/lib/systemd/system; systemd-analyze security --offline=true --threshold=15 $units/unladen-disk.service >/dev/null
+            grep -x KillMode=process $units/unladen-rootwrap@.service
+            grep -cE '^(Private|Protect|Restrict|Read|Bind|Mount|Dynamic|Capability|NoNew|Root|Inaccessible|Temporary|SystemCall)' $units/unladen-rootwrap@.service || :"#),
+            "--tenant-quota JSON Lines --tenant-quota KillMode=process 0",
+        )
+        .is_silent();
+    }
+}
