@@ -118,8 +118,9 @@ cases! {
             start_churning store=$uri; kill -9 $server; wait $server || :; serve_remotely $options
             status wait $job; await none_attached
             unladen disk certs pki --host 10.9.0.1 2>&-; stop; serve_remotely $options --tls-certificates pki
-            start_churning "store=nbds://10.9.0.1/?tls-certificates=$PWD/pki"; unladen disk detach --force $(dirname /sys/block/nbd*/pid | cut -d/ -f4)
-            status wait $job; await none_attached
+            unladen run --scratch "w,store=nbds://10.9.0.1/?tls-certificates=$PWD/pki" -- sh -c 'echo x >w/x; touch up; exec sleep 100' &
+            until [ -e up ] || gone $!; do sleep 0.2; done; unladen disk detach --force $(dirname /sys/block/nbd*/pid | cut -d/ -f4)
+            status wait $!; await none_attached
             start_churning store=nbd://10.9.0.1; ip -n storage link set far down
             status wait $job; await none_attached"#),
             "125 125 125",
