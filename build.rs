@@ -5,6 +5,6 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu") {
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
-        println!("cargo::rustc-link-arg-bin=unladen=-Wl,--wrap=log,--wrap=pow");
+        println!("cargo::rustc-link-arg-bin=unladen=-Wl,--wrap=log,--wrap=log2,--wrap=pow");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 /// Find what a Linux job pays for besides its work, and stop paying it
 #[derive(Parser)]
@@ -55,16 +55,21 @@ Runs without the plan change real files, also under a --scratch directory.")]
     Compare(crate::compare::Options),
 
     /// Serve disposable disks to builds over NBD, attach them, and learn from their logs
-    #[command(subcommand)]
-    Disk(crate::disk::Command),
+    Disk(Group<crate::disk::Command>),
 
     /// Switch an OpenStack service to the native rootwrap, safely
-    #[command(subcommand, after_help = "The wrapper itself is described in unladen-rootwrap(8).")]
-    Rootwrap(crate::rootwrap::Command),
+    #[command(after_help = "The wrapper itself is described in unladen-rootwrap(8).")]
+    Rootwrap(Group<crate::rootwrap::Command>),
 
     /// Make man pages or shell completions
+    Generate(Group<crate::generate::Command>),
+}
+
+// clap defers a variant's options, but not subcommands that the variant holds directly.
+#[derive(Args)]
+pub struct Group<Member: Subcommand> {
     #[command(subcommand)]
-    Generate(crate::generate::Command),
+    pub command: Member,
 }
 
 /// Refuses `run --keep a b -- make`, where `b` would be taken for the job.

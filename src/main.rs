@@ -35,9 +35,9 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::main(options),
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),
-        Command::Disk(command) => disk::main(command),
-        Command::Rootwrap(command) => rootwrap::main(command),
-        Command::Generate(command) => generate::main(command),
+        Command::Disk(group) => disk::main(group.command),
+        Command::Rootwrap(group) => rootwrap::main(group.command),
+        Command::Generate(group) => generate::main(group.command),
     };
     outcome.unwrap_or_else(|error| {
         messages::error(format_args!("{error:#}"));

@@ -1,6 +1,6 @@
 //! The job cannot tell unladen from no launcher.
 
-use crate::harness::Need::{Root, UserNamespaces};
+use crate::harness::Need::{Root, Tool, UserNamespaces};
 use crate::harness::{PYTHON, cases};
 
 const PLANS: [&str; 3] = ["", "-q --flush drop", "-q --fast"];
@@ -20,6 +20,11 @@ cases! {
     fn with_nothing_to_supervise_the_job_keeps_the_process(sh: &Shell) {
         sh.prints(r#"unladen run --nofile 99 --close-fds -- sh -c 'echo $$' >pid & wait; [ $! = $(<pid) ]"#, "")
             .is_silent();
+    }
+
+    #[needs(Tool("readelf"))]
+    fn no_library_but_libc_is_loaded_before_a_job_or_a_privileged_command(sh: &Shell) {
+        sh.prints("readelf -d ../bin/unladen* | grep -oP 'NEEDED.*\\[\\K[^.]+' | grep -vx -e libc -e 'ld-linux.*' || :", "").is_silent();
     }
 
     fn the_exit_status_and_the_streams_are_the_jobs(sh: &Shell) {

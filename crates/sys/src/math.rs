@@ -1,4 +1,4 @@
-//! The two functions for which `unladen` would load the C math library at the start of every job.
+//! The functions for which `unladen` would load the C math library at the start of every job.
 //!
 //! Its build script has the linker send their callers here. No other program is affected.
 
@@ -6,6 +6,12 @@
 #[unsafe(no_mangle)]
 extern "C" fn __wrap_log(number: f64) -> f64 {
     libm::log(number)
+}
+
+// SAFETY: as above.
+#[unsafe(no_mangle)]
+extern "C" fn __wrap_log2(number: f64) -> f64 {
+    libm::log2(number)
 }
 
 // SAFETY: as above.
