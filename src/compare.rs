@@ -61,14 +61,14 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         let again = [launcher.clone().into()].into_iter().chain(std::env::args_os().skip(1));
         Launch::prepare(&Plan::default())?.supervise(&again.collect::<Vec<_>>())?.exit();
     }
-    let plan = options.plan.into_plan()?;
+    let plan = options.plan.into_plan(("--json", options.json.as_deref()))?;
     let preview = unladen_job::preview(&plan);
     if let Some(obstacle) = preview.obstacles.into_iter().next() {
         return Err(obstacle.into());
     }
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
     preview.notices.iter().for_each(messages::notice);
-    if preview.has_outer_run {
+    if unladen_job::internal::has_outer_run() {
         messages::notice("an outer run's plan applies to both sides, which can hide a gain");
     }
     if plan == Plan::default() {
@@ -133,8 +133,8 @@ fn summary(comparison: &Comparison) -> String {
             "no measurable difference, but so few runs can miss one; raise --runs".into()
         }
         _ if !comparison.significant => "no measurable difference".into(),
-        gain if gain > 1.0 => format!("{gain:.2}× faster with the plan, which saves {gap} a run"),
-        loss => format!("{:.2}× slower with the plan, which costs {gap} a run", 1.0 / loss),
+        gain if gain > 1.0 => format!("{gain:.2}× as fast with the plan, which saves {gap} a run"),
+        loss => format!("{:.2}× as slow with the plan, which costs {gap} a run", 1.0 / loss),
     };
     format!(
         "{}\n{}\n{EMPHASIS}{verdict}{EMPHASIS:#}",

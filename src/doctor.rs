@@ -1,6 +1,6 @@
 //! `unladen doctor`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
@@ -8,7 +8,7 @@ use unladen_weigh::doctor::{Checkup, Throughput, Verdict};
 use unladen_weigh::units::number;
 
 use crate::messages::{self, EMPHASIS, inert};
-use crate::output::Output;
+use crate::output::{Output, takes_stdout};
 
 const BAR_WIDTH: f64 = 40.0;
 
@@ -27,7 +27,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
     let checkup = Checkup::take(&options.dir)?;
     let text = [checks(&checkup), remedies(&checkup), findings(&checkup)].concat().join("\n");
-    if options.json.as_deref() == Some(Path::new("-")) {
+    if takes_stdout(options.json.as_deref()) {
         messages::line(text);
     } else {
         crate::messages::print(format_args!("{text}\n"))?;

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
+use unladen_job::internal::reason;
 use unladen_weigh::Finding;
 
 pub const EMPHASIS: Style = Style::new().bold();
@@ -15,7 +16,7 @@ pub fn notice(text: impl Display) {
 
 pub fn error(text: impl Display) {
     let red = AnsiColor::Red.on_default().bold();
-    line(format_args!("{red}unladen: error:{red:#} {}", inert(text)));
+    line(format_args!("{red}unladen: error:{red:#} {}", inert(reason(text))));
 }
 
 /// Writes to standard error, dropping styles where they are unwanted.

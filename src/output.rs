@@ -37,9 +37,17 @@ impl Output {
         Self::open(path).with_context(|| cannot_write(path))
     }
 
-    /// What the file holds by the time of writing will stay.
-    pub fn appending(self) -> Self {
-        Self { appends: true, ..self }
+    /// What the file holds by the time of writing will stay. A missing one is made now.
+    pub fn appending(path: &Path) -> anyhow::Result<Self> {
+        let file = File::options().append(true).create(true).open(path);
+        let existing = Some(file.with_context(|| cannot_write(path))?);
+        Ok(Self { path: path.into(), existing, appends: true })
+    }
+
+    /// Whether writing would replace an earlier document.
+    pub fn would_replace(&self) -> bool {
+        let holds_any = |file: &File| file.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        self.existing.as_ref().is_some_and(|file| !self.is_stream(file) && holds_any(file))
     }
 
     fn open(path: &Path) -> io::Result<Self> {
@@ -101,6 +109,12 @@ impl Output {
         let _ = std::fs::remove_file(&self.path);
         File::create_new(&self.path)
     }
+}
+
+/// Whether a document for `path` would go to standard output, and leave no room for text there.
+pub fn takes_stdout(path: Option<&Path>) -> bool {
+    let names = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
+    path.is_some_and(|path| names.iter().any(|name| path == Path::new(name)))
 }
 
 pub fn is_same_file(path: &Path, file: &File) -> bool {

@@ -1,10 +1,12 @@
 //! The options that make up a plan.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use unladen_job::{Error, Flush, Nofile, OwnerUids, Plan, Scratch};
+use unladen_job::{Flush, Nofile, OwnerUids, Plan, Scratch};
+
+use crate::output::refuse_clashes;
 
 #[derive(Args)]
 #[command(next_help_heading = "Plan options")]
@@ -73,7 +75,10 @@ pub struct PlanOptions {
 }
 
 impl PlanOptions {
-    pub fn into_plan(self) -> Result<Plan, Error> {
+    /// `output` is the command's option that writes a file, which must not be the plan's.
+    pub fn into_plan(self, output: (&str, Option<&Path>)) -> anyhow::Result<Plan> {
+        let stored = self.plan.as_deref().filter(|file| file.is_file());
+        refuse_clashes([("--plan", stored), output])?;
         let mut plan = Plan::default();
         plan.fast = self.fast;
         plan.nofile = self.nofile;
@@ -88,6 +93,6 @@ impl PlanOptions {
         plan.own_accounting = self.own_accounting;
         plan.owner_uids = self.owner_uids;
         plan.user = self.user;
-        plan.complete(self.plan.as_deref())
+        Ok(plan.complete(self.plan.as_deref())?)
     }
 }

@@ -35,7 +35,7 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
-    let plan = options.plan.into_plan()?;
+    let plan = options.plan.into_plan(("--report", options.report.as_deref()))?;
     if options.dry_run {
         options.report.as_deref().map(Output::check).transpose()?;
         return dry_run(&plan);

@@ -1,14 +1,15 @@
 //! `unladen disk attach` and `detach`, and the disks of `run --scratch`.
 
-use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use unladen_disk::{Attachment, Device, ScratchDisk};
 use unladen_job::internal::{RemoteDisk, show_size};
+use unladen_weigh::units::counted;
 
 use super::serve::parse_duration;
 use crate::messages;
@@ -62,26 +63,29 @@ pub fn attach(options: Options) -> anyhow::Result<ExitCode> {
     attachment.timeout = options.timeout;
     attachment.readonly = options.readonly;
     attachment.tls_certificates = options.tls_certificates;
-    match options.foreground {
-        true => attachment.run(announce, |line| messages::notice(line))?,
-        false => announce(&attachment.start(|line| messages::notice(line))?),
+    if options.foreground {
+        // It stays attached, and the error names the device.
+        let complain = |error| messages::error(format_args!("{error:#}"));
+        let attached = |device: &Device| announce(device).unwrap_or_else(complain);
+        attachment.run(attached, |line| messages::notice(line))?;
+    } else {
+        announce(&attachment.start(|line| messages::notice(line))?)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn announce(device: &Device) {
-    let Device { path, size, connections, server, .. } = device;
-    let plural = if *connections == 1 { "" } else { "s" };
-    messages::notice(format_args!(
-        "{} of {server} is attached over {connections} connection{plural}",
-        show_size(*size)
-    ));
-    let _ = writeln!(std::io::stdout(), "{}", path.display());
+fn announce(device: &Device) -> anyhow::Result<()> {
+    let (size, server, path) = (show_size(device.size), &device.server, device.path.display());
+    let connections = counted(device.connections as u64, "connection");
+    messages::notice(format_args!("{size} of {server} is attached over {connections}"));
+    messages::print(format_args!("{path}\n")).with_context(|| format!("the device is {path}"))
 }
 
+/// A device that fails does not keep the others attached.
 pub fn detach(options: DetachOptions) -> anyhow::Result<ExitCode> {
-    options.device.iter().try_for_each(|device| unladen_disk::detach(device, options.force))?;
-    Ok(ExitCode::SUCCESS)
+    let outcomes = options.device.iter().map(|device| unladen_disk::detach(device, options.force));
+    let failures = outcomes.filter_map(|outcome| outcome.map_err(messages::error).err()).count();
+    Ok(if failures == 0 { 0 } else { unladen_job::Error::STATUS }.into())
 }
 
 /// Joins the job's crate to the disk's, neither of which knows the other.

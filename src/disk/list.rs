@@ -1,6 +1,6 @@
 //! `unladen disk list`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
@@ -10,7 +10,7 @@ use unladen_job::internal::show_size;
 use unladen_weigh::units::seconds;
 
 use crate::messages::{self, EMPHASIS, inert};
-use crate::output::Output;
+use crate::output::{Output, takes_stdout};
 use crate::table::Table;
 
 #[derive(Args)]
@@ -52,7 +52,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         ),
         None => messages::notice("you have no server running here"),
     }
-    if options.json.as_deref() != Some(Path::new("-")) {
+    if !takes_stdout(options.json.as_deref()) {
         let text: Vec<_> = servers.iter().map(describe).collect();
         messages::print(text.join("\n"))?;
     }

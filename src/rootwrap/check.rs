@@ -8,14 +8,14 @@ use serde_json::json;
 use unladen_rootwrap::audit::{self, BAD_CONFIGURATION, Finding, Severity};
 
 use crate::messages::{self, inert};
-use crate::output::{Output, refuse_clashes};
+use crate::output::{Output, refuse_clashes, takes_stdout};
 
 #[derive(Args)]
 pub struct Options {
     /// The service's rootwrap.conf
     conf: PathBuf,
 
-    /// Write the findings as JSON; - is standard output
+    /// Write the findings as JSON; - is standard output, in place of the text
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
 }
@@ -36,7 +36,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         Output::reserve(path)?
             .write_json(&json!({"schema": 1, "filters": report.filters, "findings": findings}))?;
     }
-    if options.json.is_none_or(|path| path.as_os_str() != "-") {
+    if !takes_stdout(options.json.as_deref()) {
         let lines: String = report.findings.iter().map(line).collect();
         let (filters, files) = (report.filters, report.files);
         messages::print(format!(

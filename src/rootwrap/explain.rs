@@ -6,18 +6,18 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::{Map, Value, json};
-use unladen_rootwrap::audit::{self, Explanation, NO_EXECUTABLE, UNAUTHORIZED};
+use unladen_rootwrap::audit::{self, BAD_CONFIGURATION, Explanation, NO_EXECUTABLE, UNAUTHORIZED};
 use unladen_rootwrap::{Policy, Verdict};
 
 use crate::messages::{self, inert};
-use crate::output::{Output, refuse_clashes};
+use crate::output::{Output, refuse_clashes, takes_stdout};
 
 #[derive(Args)]
 pub struct Options {
     /// The service's rootwrap.conf
     conf: PathBuf,
 
-    /// Write the verdict as JSON; - is standard output
+    /// Write the verdict as JSON; - is standard output, in place of the text
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
 
@@ -28,11 +28,13 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     refuse_clashes([("CONF", Some(&*options.conf)), ("--json", options.json.as_deref())])?;
-    let explanation = audit::explain(&Policy::load(&options.conf)?, &options.words);
-    if let Some(path) = &options.json {
-        Output::reserve(path)?.write_json(&document(&explanation))?;
-    }
-    if options.json.is_none_or(|path| path.as_os_str() != "-") {
+    let output = options.json.as_deref().map(Output::reserve).transpose()?;
+    let Ok(policy) = Policy::load(&options.conf).map_err(messages::error) else {
+        return Ok(BAD_CONFIGURATION.into());
+    };
+    let explanation = audit::explain(&policy, &options.words);
+    output.map(|output| output.write_json(&document(&explanation))).transpose()?;
+    if !takes_stdout(options.json.as_deref()) {
         messages::print(
             lines(&explanation).iter().map(|line| inert(line) + "\n").collect::<String>(),
         )?;

@@ -24,7 +24,8 @@ The exit status is 97 if there is an error, as the wrapper's would be.")]
 Example:
   unladen rootwrap explain /etc/cinder/rootwrap.conf -- env LC_ALL=C lvs --noheadings
 
-The exit status is 0 if it is allowed, and otherwise the wrapper's: 99, or 96 with no executable.")]
+The exit status is 0 if it is allowed, and otherwise the wrapper's: 99, 96 with no executable, \
+or 97 if the files cannot be used.")]
     Explain(explain::Options),
 
     /// Print sudoers rules for the filters that sudo can express exactly

@@ -6,6 +6,7 @@ use clap::Args;
 use unladen_weigh::Weighing;
 
 use super::{markdown, page, perfetto};
+use crate::messages::notice;
 use crate::output::{Output, refuse_clashes};
 
 #[derive(Args)]
@@ -58,9 +59,9 @@ impl FileOptions {
         let mut outputs = Vec::new();
         for (_, format, path) in options {
             let Some(path) = path else { continue };
-            let output = Output::check(&path)?;
-            let is_shared = format == Format::Markdown && step_summary == Some(path);
-            outputs.push((format, if is_shared { output.appending() } else { output }));
+            let is_shared = format == Format::Markdown && step_summary.as_ref() == Some(&path);
+            let open = if is_shared { Output::appending } else { Output::check };
+            outputs.push((format, open(&path)?));
         }
         let clear = |(format, output): (_, Output)| match format {
             // Until there is a new plan, the old one is still good.
@@ -79,6 +80,10 @@ impl Files {
     /// A file that fails does not cost the others.
     pub fn write(self, weighing: &Weighing) -> Vec<anyhow::Error> {
         let write = |(format, output): (Format, Output)| match format {
+            Format::Plan if !weighing.status().success() && output.would_replace() => {
+                notice("the job failed, so the earlier plan stays; remove it to get this run's");
+                Ok(())
+            }
             Format::Plan => {
                 let text = weighing.plan.to_toml()?;
                 output.write(|out| out.write_all(text.as_bytes()))

@@ -1,6 +1,6 @@
 //! What the terminal, the summary and the page all say. None of it is escaped yet.
 
-use unladen_weigh::units::{number, seconds};
+use unladen_weigh::units::{counted, number, seconds};
 use unladen_weigh::{Finding, Kind, Weighing};
 
 pub const COLUMNS: [&str; 5] = ["Cost", "Program", "Count", "Summed time", "Likely saving"];
@@ -19,8 +19,8 @@ pub fn overview(weighing: &Weighing) -> String {
     let mut text = format!(
         "The job took {}, with {} and {}",
         seconds(weighing.seconds),
-        counted(weighing.processes, "process", "processes"),
-        counted(signals.total, "signal", "signals"),
+        counted(weighing.processes, "process"),
+        counted(signals.total, "signal"),
     );
     if let Some((name, &count)) = signals.by_name.iter().max_by_key(|(_, count)| **count) {
         let how_many = if count == signals.total { String::new() } else { number(count) + " " };
@@ -30,10 +30,6 @@ pub fn overview(weighing: &Weighing) -> String {
         status if status.success() => text + ".",
         status => format!("{text}, and failed ({status}). This is what it paid for until then."),
     }
-}
-
-pub fn counted(count: u64, one: &str, several: &str) -> String {
-    format!("{} {}", number(count), if count == 1 { one } else { several })
 }
 
 /// The findings worth reading, and a sentence about any others.
@@ -50,7 +46,7 @@ pub fn ranked(weighing: &Weighing) -> (Vec<&Finding>, Option<String>) {
         if is_worth_reading && has_room { &mut shown } else { &mut others }.push(finding);
     }
     let rest = (!others.is_empty()).then(|| {
-        let count = counted(others.len() as u64, "small finding", "small findings");
+        let count = counted(others.len() as u64, "small finding");
         let total = seconds(others.into_iter().map(time).sum());
         format!("Not shown: {count}, of {total} in all; see --json.")
     });
@@ -77,7 +73,7 @@ fn part_of_job(time: f64, weighing: &Weighing) -> String {
 /// What was seen, one fact to a line.
 pub fn evidence(finding: &Finding) -> Vec<String> {
     let directories = finding.directories.iter().map(|directory| {
-        let count = counted(directory.count, "flush", "flushes");
+        let count = counted(directory.count, "flush");
         format!("{} for {count} in {}", seconds(directory.seconds), directory.path)
     });
     let limits = finding.at_limits.iter().map(|at| {
@@ -102,7 +98,7 @@ pub fn conclusion(weighing: &Weighing) -> (String, Option<&str>) {
     let (gap, speedup) = (seconds(measured.abs()), comparison.speedup);
     match (comparison.significant, measured > 0.0) {
         (true, true) => {
-            (format!("{estimate} Measured: {gap} ({speedup:.2}× faster), with"), Some(run))
+            (format!("{estimate} Measured: {gap} ({speedup:.2}× as fast), with"), Some(run))
         }
         (true, false) => {
             (format!("{estimate} Measured: {gap} slower, so there is nothing to gain"), None)

@@ -41,6 +41,15 @@ cases! {
         sh.prints("status unladen compare --runs 0 -- touch ran; ls", "125");
     }
 
+    fn an_outer_run_is_named_whatever_the_plan(sh: &Shell) {
+        sh.prints("unladen run --fast -- unladen compare --runs 1 --nofile 99 -- true", "").says("an outer run's plan");
+    }
+
+    fn the_planned_runs_notices_are_kept_even_in_colour(sh: &Shell) {
+        sh.prints("CLICOLOR_FORCE=1 unladen compare --runs 1 --flush drop --json result -- sh -c 'sleep 2 >&- 2>&- &'", "");
+        assert_eq!(sh.json("result")["notices"].as_array().unwrap().len(), 1);
+    }
+
     #[needs(Root)]
     fn both_sides_run_as_the_user(sh: &Shell) {
         sh.prints("unladen compare --runs 1 --user 65534 --fast -- sh -c 'id -u >>log'; cat log", "65534 65534");

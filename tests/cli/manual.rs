@@ -44,6 +44,27 @@ cases! {
         );
     }
 
+    fn json_is_alone_on_standard_output_never_stale_and_never_in_place_of_an_input(sh: &Shell) {
+        sh.prints(
+            r#"commands true; echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log; echo 'fast = true' >plan
+            for words in 'disk list' 'disk report log' 'rootwrap check conf' 'rootwrap explain conf'; do
+                [[ $words = *explain* ]] && last=true || last=; unladen $words --json /dev/stdout $last | sed -n '1p;$p' | tr -d '\n'; echo
+            done
+            echo old | tee a >b; status unladen rootwrap explain absent --json a true; status unladen disk report . --json b; cat a b
+            status unladen run --plan plan --report ./plan true; status unladen compare --plan plan --json plan true; cat plan"#,
+            "{} {} {} {} 97 125 125 125 fast = true",
+        );
+    }
+
+    fn an_error_of_the_system_is_given_in_words_alone(sh: &Shell) {
+        sh.prints(
+            r#"for words in 'doctor --json no/x' 'run --plan no/x true' 'disk serve --file no/x' 'disk report no/x' 'rootwrap explain no/x true' 'rootwrap check no/x'; do
+                unladen $words &>said || :; grep -c 'No such file or directory\($\|;\)' said
+            done"#,
+            "1 1 1 1 1 1",
+        );
+    }
+
     #[needs(Tool("script"))]
     fn colour_is_for_a_terminal_without_no_color_and_a_closed_pipe_is_quiet(sh: &Shell) {
         sh.prints(

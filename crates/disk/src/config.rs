@@ -14,7 +14,6 @@ use crate::error::{Error, Result, refuse_if};
 /// A server. Each field is named for its option of `unladen disk serve`, and has that default.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-#[expect(missing_docs)]
 pub struct Config {
     pub storage: Storage,
     pub access: Access,
@@ -24,7 +23,6 @@ pub struct Config {
 /// The disks.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-#[expect(missing_docs)]
 pub struct Storage {
     pub size: Option<u64>,
     pub store: Option<StoreKind>,
@@ -42,17 +40,14 @@ pub struct Storage {
     pub flush: Option<Flush>,
     pub readonly: bool,
     /// Clients are not offered FUA, and so send flushes.
-    #[doc(hidden)]
     pub hides_fua: bool,
     /// What is read from or written to `file` is not kept in the page cache.
-    #[doc(hidden)]
     pub avoids_cache: bool,
 }
 
 /// Where the server listens, and for whom.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-#[expect(missing_docs)]
 pub struct Access {
     /// `-` asks for a private one.
     pub unix: Option<PathBuf>,
@@ -65,14 +60,12 @@ pub struct Access {
     pub max_connections: Option<usize>,
     pub handshake_timeout: Option<Duration>,
     /// Structured replies are refused.
-    #[doc(hidden)]
     pub only_simple_replies: bool,
 }
 
 /// The server as a process.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-#[expect(missing_docs)]
 pub struct Operation {
     pub run: Option<OsString>,
     pub exportname: String,
@@ -82,7 +75,6 @@ pub struct Operation {
     pub metrics: Option<String>,
     pub verbose: bool,
     /// The log starts empty.
-    #[doc(hidden)]
     pub truncates_log: bool,
     /// A copy of the process serves, and [`serve`](crate::serve) returns once that is ready.
     pub in_background: bool,
@@ -122,7 +114,6 @@ pub enum Flush {
     /// They are answered at once.
     Drop,
     /// As `Keep`, and every change is treated as if it had FUA.
-    #[doc(hidden)]
     Force,
 }
 
@@ -135,7 +126,6 @@ pub enum Format {
     /// A shell script that writes to the unnamed file `$disk`.
     Command(OsString),
     /// A shell script that makes a file at the path `$disk`, as under nbdkit, and its variables.
-    #[doc(hidden)]
     Recipe(OsString, Vec<(String, OsString)>),
 }
 
@@ -230,6 +220,10 @@ impl Storage {
             (
                 self.base.is_some() && self.mkfs.is_some(),
                 "--mkfs would overwrite what --base holds; leave one out",
+            ),
+            (
+                matches!(&self.mkfs, Some(Format::Filesystem(kind)) if kind.is_empty()),
+                "--mkfs is empty; name a filesystem, such as ext4",
             ),
             (self.label.is_some() && self.mkfs.is_none(), "--label needs --mkfs"),
             (self.grace.is_some() && !is_temporary, "--grace needs --temporary"),

@@ -32,9 +32,6 @@ pub trait Explain<T>: Sized {
 
 impl<T, E: Display> Explain<T> for Result<T, E> {
     fn during(self, attempt: impl Display) -> Result<T> {
-        self.map_err(|cause| {
-            let cause = cause.to_string();
-            Error(format!("{attempt}: {}", cause.split(" (os error ").next().unwrap_or(&cause)))
-        })
+        self.map_err(|cause| Error(format!("{attempt}: {}", unladen_sys::reason(cause))))
     }
 }

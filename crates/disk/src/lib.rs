@@ -4,6 +4,9 @@
 //! gives each a thread that runs `connection`. That leases one of the `disks`, whose bytes are in a
 //! `store`. [`live_servers`] asks running servers for their disks, and [`make_certificates`] sets up
 //! TLS.
+//!
+//! This crate serves `unladen disk` and is not an interface for other programs.
+#![doc(hidden)]
 
 mod attach;
 mod certificates;
@@ -16,8 +19,6 @@ mod error;
 mod log;
 mod metrics;
 mod notices;
-#[doc(hidden)]
-#[allow(missing_docs, reason = "for the executable alone; its JSON is the interface")]
 pub mod report;
 mod server;
 mod store;
@@ -27,9 +28,7 @@ mod uri;
 
 pub use unladen_nbd::Tls;
 
-#[doc(hidden)]
-pub use crate::attach::ScratchDisk;
-pub use crate::attach::{Attachment, Device, detach};
+pub use crate::attach::{Attachment, Device, ScratchDisk, detach};
 pub use crate::certificates::make_certificates;
 pub use crate::config::{
     Access, Config, Flush, Format, Network, Operation, Sharing, Storage, StoreKind,

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
+use unladen_sys::reason;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -44,15 +45,6 @@ impl Error {
     }
 }
 
-/// The cause without std's " (os error N)".
-fn reason(cause: &impl Display) -> String {
-    let mut text = cause.to_string();
-    if let Some(number) = text.rfind(" (os error ") {
-        text.truncate(number);
-    }
-    text
-}
-
 pub trait Context<T> {
     /// Prefixes the cause with what was being attempted.
     fn context(self, attempt: impl Display) -> Result<T>;
@@ -68,6 +60,6 @@ pub trait Context<T> {
 
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn context(self, attempt: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::new(format_args!("{attempt}: {}", reason(&cause))))
+        self.map_err(|cause| Error::new(format_args!("{attempt}: {}", reason(cause))))
     }
 }

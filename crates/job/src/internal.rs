@@ -9,6 +9,8 @@ use std::io;
 use rustix::fs::FileType;
 use rustix::process::Pid;
 
+pub use unladen_sys::reason;
+
 pub use crate::access::Access;
 pub use crate::accounting::enter as enter_own_accounting;
 pub use crate::error::Context;
@@ -18,7 +20,7 @@ pub use crate::plan::size::{parse as parse_size, show as show_size};
 pub use crate::procfs::Procfs;
 pub use crate::program::{base_name, script_position};
 pub use crate::scratch::remote::{RemoteDisk, provide_remote_disks};
-use crate::setup::AUTO;
+use crate::setup::{AUTO, Outer};
 use crate::supervisor::is_skipped;
 use crate::supervisor::volumes::Volumes;
 pub use crate::supervisor::{KNOWN_SWEEPERS, SMALLEST_TOLD};
@@ -26,6 +28,12 @@ use crate::{Error, Launch, Report};
 
 /// The soft and hard limits of `--nofile auto`.
 pub const AUTO_LIMITS: (u64, u64) = (AUTO.soft, AUTO.hard);
+
+/// Whether an enclosing run already skips flushes or shortens sweeps.
+pub fn has_outer_run() -> bool {
+    let outer = Outer::probe();
+    outer.drops_flushes || outer.supervisor.is_some()
+}
 
 /// [`Launch::supervise`], with a `step` that the job's process takes before it changes user.
 pub fn supervise_with(

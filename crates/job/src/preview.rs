@@ -20,13 +20,11 @@ pub struct Preview {
     pub notices: Vec<String>,
     /// Why the job would not start.
     pub obstacles: Vec<Error>,
-    /// An enclosing run already skips flushes or shortens sweeps, with or without this plan.
-    pub has_outer_run: bool,
 }
 
 /// Checks `plan`, and rehearses it in child processes with no job. Needs a process with one thread.
 pub fn preview(plan: &Plan) -> Preview {
-    let Decision { setup, notices, mut obstacles, has_outer_run } = Decision::on_this_host(plan);
+    let Decision { setup, notices, mut obstacles } = Decision::on_this_host(plan);
     if obstacles.is_empty() {
         obstacles.extend(rehearse(&setup).err());
         if !obstacles.is_empty() && !setup.scratch.is_empty() && !setup.needs_user_namespace {
@@ -35,7 +33,7 @@ pub fn preview(plan: &Plan) -> Preview {
             obstacles.extend(rehearse(&rest).err().filter(|error| *error != obstacles[0]));
         }
     }
-    Preview { steps: steps(&setup), notices, obstacles, has_outer_run }
+    Preview { steps: steps(&setup), notices, obstacles }
 }
 
 fn rehearse(setup: &Setup) -> Result<()> {

@@ -98,7 +98,6 @@ pub(crate) struct Flushes {
 pub(crate) struct ScratchUse {
     pub path: String,
     pub store: Store,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
     pub size_bytes: Option<u64>,
     pub used_bytes: u64,

@@ -6,6 +6,7 @@
 //! export, and writes the headers of its reply. [`client`] is the other side of the handshake.
 //!
 //! This crate serves `unladen-disk` and is not an interface for other programs.
+#![doc(hidden)]
 
 mod claim;
 pub mod client;

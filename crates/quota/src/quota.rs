@@ -89,6 +89,7 @@ impl Quota {
     }
 
     /// How many of this level's own charges and releases have taken the tree's lock.
+    #[doc(hidden)]
     pub fn slow_operations(&self) -> u64 {
         self.node.ledger().slow_operations(self.node.id)
     }

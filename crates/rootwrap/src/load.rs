@@ -34,7 +34,7 @@ pub fn read(path: &Path) -> Result<(Vec<u8>, Metadata), Problem> {
 }
 
 fn unreadable(path: &Path, error: io::Error) -> Problem {
-    Problem::new(path, None, format!("cannot read it: {error}"))
+    Problem::new(path, None, format!("cannot read it: {}", unladen_sys::reason(error)))
 }
 
 /// The filters that could be read. They may be used only if there are no `errors`.

@@ -1,11 +1,13 @@
 //! Carrying out what a filter has allowed.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, Uid, geteuid, pidfd_open, pidfd_send_signal};
+use unladen_sys::reason;
 use unladen_sys::users::{self, Account};
 
 use crate::filter::{ROOT, Target};
@@ -50,7 +52,7 @@ pub enum Work {
 
 pub fn cannot_run(allowed: &Allowed, why: impl std::fmt::Display) -> Refusal {
     let (program, filter) = (allowed.argv()[0].display(), allowed.filter());
-    Refusal::new(FAILED, format!("cannot run {program}: {why} (filter match = {filter})"))
+    Refusal::new(FAILED, format!("cannot run {program}: {} (filter match = {filter})", reason(why)))
 }
 
 pub fn begin(allowed: &Allowed) -> Result<Work, Refusal> {
@@ -71,10 +73,9 @@ pub fn begin(allowed: &Allowed) -> Result<Work, Refusal> {
 }
 
 /// `argv` in the environment that `allowed` gets.
-pub fn command(allowed: &Allowed, argv: &[std::ffi::OsString]) -> Command {
+pub fn command(allowed: &Allowed, argv: &[OsString]) -> Command {
     let mut command = Command::new(&argv[0]);
     // Python does this for itself under a C locale, and the original's commands inherit it.
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let locale = variable("LC_CTYPE").or_else(|| variable("LANG"));
     if variable("LC_ALL").is_none() && locale.is_none_or(|name| name == "C" || name == "POSIX") {
         command.env("LC_CTYPE", "C.UTF-8");
@@ -113,7 +114,7 @@ fn kill(allowed: &Allowed, target: &Target, account: Option<&Account>) -> Option
         Ok(_) | Err(Errno::SRCH) => Err(Errno::SRCH.into()),
         Err(_) => return None,
     };
-    let complain = |error| format!("/bin/kill: ({}): {}\n", target.pid, describe(&error));
+    let complain = |error| format!("/bin/kill: ({}): {}\n", target.pid, reason(error));
     Some(sent.map_or_else(|error| Outcome::complaint(1, complain(error)), |()| Outcome::default()))
 }
 
@@ -131,7 +132,7 @@ pub fn on_spare_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> 
     })
 }
 
-/// As strerror(3) has it, without the number that Rust adds.
-pub fn describe(error: &io::Error) -> String {
-    error.to_string().split(" (os error").next().unwrap_or_default().into()
+/// `None` also if it is empty, as Python would have it.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }

@@ -11,6 +11,7 @@ use unladen_sys::users::{Account, login_name};
 use crate::config::Config;
 use crate::filter::base_name;
 use crate::policy::Allowed;
+use crate::run::variable;
 
 const SOCKET: &str = "/dev/log";
 const LONGEST_LINE: usize = 64 << 10;
@@ -76,7 +77,6 @@ impl Syslog<'_> {
 
     pub fn executing(&self, allowed: &Allowed) {
         self.send(Level::Info, || {
-            let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
             let named = || ["USER", "USERNAME", "LOGNAME"].into_iter().find_map(variable);
             let login = login_name().or_else(named).unwrap_or_else(|| "None".into());
             let uid = rustix::process::getuid().as_raw();

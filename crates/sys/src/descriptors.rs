@@ -7,6 +7,10 @@ use std::sync::Mutex;
 use crate::check;
 use crate::process::exit_now;
 
+/// What systemd tells a service about its sockets, which the service's commands must not inherit.
+pub const ACTIVATION_VARIABLES: [&str; 5] =
+    ["LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "NOTIFY_SOCKET"];
+
 /// The descriptors above the standard streams that this process was started with. Needs `/proc`.
 ///
 /// They are told from our own by lacking close-on-exec, which std and this workspace always set.

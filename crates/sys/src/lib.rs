@@ -2,6 +2,7 @@
 //!
 //! This is the only crate of unladen that holds `unsafe` code, and it holds no policy. It serves
 //! the other crates of the workspace and is not an interface for other programs.
+#![doc(hidden)]
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("unladen runs on Linux, on x86-64 and AArch64");
@@ -22,6 +23,13 @@ pub mod trace;
 pub mod users;
 
 use std::io;
+
+/// An error's text as strerror(3) has it, without the " (os error N)" that std adds.
+pub fn reason(error: impl std::fmt::Display) -> String {
+    let text = error.to_string();
+    let bare = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (os error "));
+    bare.filter(|(_, number)| number.parse::<i32>().is_ok()).map_or(&*text, |bare| bare.0).into()
+}
 
 /// Turns the C convention of -1 and `errno` into a `Result`.
 fn check<T: PartialEq + From<i8>>(status: T) -> io::Result<T> {

@@ -28,6 +28,7 @@
 
 mod analysis;
 mod compare;
+#[doc(hidden)]
 pub mod doctor;
 mod event;
 mod finding;

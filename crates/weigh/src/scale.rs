@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
 use serde::Serialize;
-use unladen_job::internal::{Context, supervise_with};
+use unladen_job::internal::{Context, has_outer_run, supervise_with};
 use unladen_job::{Error, Launch, Plan, Report};
 use unladen_sys::{flush, process, signal};
 
@@ -139,10 +139,6 @@ impl Scale {
             Launched { scale: self, status: report.status(), report, signals, directory };
         Ok(Weighing::new(tracer.finish()?, unwritten, launched))
     }
-}
-
-pub(crate) fn has_outer_run() -> bool {
-    flush::ordinary_ones_are_dropped() || flush::ask_supervisor(&mut vec![0; 1 << 20]).is_some()
 }
 
 fn prepare(script: &OsString, signals: signal::Inherited) -> Result<(), Error> {

@@ -19,3 +19,13 @@ pub fn number(count: u64) -> String {
         _ => format!("{},{:03}", number(count / 1000), count % 1000),
     }
 }
+
+/// A count and its noun, which must have a regular plural.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("sh") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(count))
+}

@@ -21,6 +21,7 @@ impl Weighing {
     ///
     /// If that fails it says why on standard error, and its status replaces the job's. It is
     /// launched like a job, so Ctrl-C ends it and leaves this process to write its report.
+    #[doc(hidden)]
     pub fn verify(&mut self, launcher: &Path, runs: NonZeroUsize) -> Result<(), Error> {
         const ATTEMPT: &str = "cannot verify the plan";
         let result = File::from(memfd_create("comparison", MemfdFlags::CLOEXEC).context(ATTEMPT)?);

@@ -16,7 +16,7 @@ use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use unladen_disk::report::{Grouping, Report, analyse};
 
-use crate::output::{Output, is_same_file, refuse_clashes};
+use crate::output::{Output, is_same_file, refuse_clashes, takes_stdout};
 
 #[derive(Args)]
 pub struct Options {
@@ -58,9 +58,10 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         }
     }
     let [json, html] = paths.map(|(_, path)| path.map(Output::check).transpose());
+    let [json, html] = [json?, html?].map(|output| output.map(Output::cleared).transpose());
     let (json, html) = (json?, html?);
     let report = read(log, options.disks).with_context(|| format!("cannot report on {name}"))?;
-    if paths.iter().all(|(_, path)| *path != Some(Path::new("-"))) {
+    if !paths.into_iter().any(|(_, path)| takes_stdout(path)) {
         crate::messages::print(terminal::render(&report))?;
     }
     let json = json.map(|output| output.write_json(&report));

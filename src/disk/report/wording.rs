@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use unladen_disk::report::{Action, Connection, Reason, Report, Spread};
 use unladen_job::internal::show_size as size;
-use unladen_weigh::units::{number, seconds};
+use unladen_weigh::units::{counted, number, seconds};
 
 use crate::table::Table;
 
@@ -24,15 +24,6 @@ pub fn percent(share: f64) -> String {
 
 fn share(part: u64, whole: u64) -> String {
     percent(part as f64 / whole.max(1) as f64)
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with("sh") => "es",
-        _ => "s",
-    };
-    format!("{} {noun}{ending}", number(count))
 }
 
 pub fn has_requests(report: &Report) -> bool {

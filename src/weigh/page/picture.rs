@@ -4,12 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use unladen_weigh::timeline::{Row, Timeline};
-use unladen_weigh::units::{number, seconds};
+use unladen_weigh::units::{counted, number, seconds};
 use unladen_weigh::{Kind, Weighing};
 
 use super::Text;
 use super::lane::{LAYERS, Lane, class};
-use crate::weigh::wording::counted;
 
 /// Beyond the fewest, a program gets a lane only with this part of the busiest one's time.
 const SMALLEST_SHARE: f64 = 0.01;
@@ -95,7 +94,7 @@ fn write_processes(
         )?;
     }
     if left_out > 0 {
-        let count = counted(left_out as u64, "briefer process", "briefer processes");
+        let count = counted(left_out as u64, "briefer process");
         writeln!(out, r#"<p class="aside">and {count}</p>"#)?;
     }
     Ok(())

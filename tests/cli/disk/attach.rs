@@ -49,14 +49,31 @@ cases! {
             echo two >>m/f; sync -f m; status unladen disk detach $device
             umount m; unladen disk detach $device; debugfs -R 'cat f' $image
             status unladen disk detach $device
+            status sh -c 'unladen disk attach --device /dev/nbd4 "$uri" >/dev/full'; status unladen disk detach $device /dev/nbd4; attached
             unladen disk attach -f -r --device /dev/nbd5 $uri >path & await test -s path; cat path /sys/block/nbd5/ro
             kill $!; wait $!; await none_attached
             unladen disk attach -f $uri >path2 & await test -s path2; supervisor=$!; exec 5>$(cat path2); echo buffered >&5
             kill -9 $server; wait $server || :; kill $supervisor; serve --file $image; wait $supervisor; head -1 $image"#),
-            "125 one two 125 /dev/nbd5 1 buffered",
+            "125 one two 125 125 125 0 /dev/nbd5 1 buffered",
         )
+        .says("the device is /dev/nbd4")
         .says("unmount it first")
         .says("it is not attached");
+    }
+
+    #[needs(GUEST, Tool("nbdkit"))]
+    fn a_name_keeps_its_first_address_and_a_handshake_can_be_interrupted(sh: &Shell) {
+        sh.prints(
+            &in_guest(r#"
+            image=/dev/shm/image; truncate -s 1M $image; echo 127.0.0.1 storage >/etc/hosts
+            serve_tcp --file $image; device=$(unladen disk attach --timeout 20s nbd://storage:$port)
+            echo 127.0.0.2 storage >/etc/hosts; kill -9 $server; wait $server || :; serve_at -p $port --file $image
+            echo written | dd of=$device conv=fsync status=none; head -1 $image; unladen disk detach $device; stop
+            nbdkit -U theirs sh - <<<'case $1 in open) touch /opening; sleep 100 ;; *) exit 2 ;; esac'
+            env --default-signal=INT unladen disk attach -f 'nbd+unix:///?socket=theirs' & await test -e /opening
+            kill -INT $!; status wait $!; attached"#),
+            "written 130 0",
+        );
     }
 
     #[needs(GUEST, EXT4)]
@@ -154,6 +171,7 @@ print(old.is_closed(), other.send(READ, 0, 4).error(), other.receive(4))'"#,
             ("attach -C 0 nbd://localhost", "from 1 to 64"),
             ("attach --device /dev/sda nbd://localhost", "like /dev/nbd0"),
             ("detach /dev/null", "like /dev/nbd0"),
+            ("detach /dev/null /dev/zero", "/dev/zero"),
         ] {
             sh.prints(&format!("status unladen disk {arguments}"), "125").says(message);
         }

@@ -61,6 +61,7 @@ cases! {
             unladen weigh --markdown $GITHUB_STEP_SUMMARY -- sh -c 'echo during >>summary'; head -n4 summary",
             "before during ### unladen weigh",
         );
+        sh.prints("GITHUB_STEP_SUMMARY=new unladen weigh --markdown new -- sh -c 'echo during >new'; head -n1 new", "during");
     }
 
     fn no_environment_is_recorded(sh: &Shell) {

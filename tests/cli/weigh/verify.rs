@@ -28,6 +28,8 @@ cases! {
 
     fn an_old_plan_outlives_a_job_that_never_starts_and_an_empty_one_can_be_run(sh: &Shell) {
         sh.prints("echo old >plan; status unladen weigh --write-plan plan -- ./absent; cat plan", "127 old");
+        sh.prints("status unladen weigh --write-plan plan -- false; cat plan", "1 old").says("the earlier plan stays");
+        sh.prints("status unladen weigh --write-plan first -- false; grep -c schema first", "1 1");
         sh.prints("unladen weigh --verify --write-plan plan -- true; unladen run --plan plan -- echo ran", "ran")
             .says("nothing to verify");
     }

@@ -35,7 +35,6 @@ const SETTLES_WITHIN: Duration = Duration::from_secs(2);
 /// A disk to attach. Each field is named for its option of `unladen disk attach`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-#[expect(missing_docs)]
 pub struct Attachment {
     pub uri: String,
     pub device: Option<PathBuf>,

@@ -71,7 +71,7 @@ impl Lifetime {
             Tls::Offered => command.env("tls", "1"),
             Tls::Required => command.env("tls", "2"),
         };
-        for ours in ["NOTIFY_SOCKET", "LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"] {
+        for ours in unladen_sys::descriptors::ACTIVATION_VARIABLES {
             command.env_remove(ours);
         }
         let started = self.signals.pass_to(&mut command).spawn();

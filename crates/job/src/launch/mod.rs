@@ -44,7 +44,7 @@ pub struct Launch {
 impl Launch {
     /// Fails if the plan asks for something that cannot be had. Changes nothing.
     pub fn prepare(plan: &Plan) -> Result<Self, Error> {
-        let Decision { setup, notices, obstacles, .. } = Decision::on_this_host(plan);
+        let Decision { setup, notices, obstacles } = Decision::on_this_host(plan);
         obstacles.into_iter().next().map_or(Ok(Self { setup, notices }), Err)
     }
 

@@ -1,5 +1,6 @@
 //! The `--scratch` option.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -35,7 +36,8 @@ pub enum Store {
     Memory,
     /// A local disk, with no flushes.
     Disk,
-    /// A fresh disk from one of the NBD servers at these URIs.
+    /// A fresh disk from one of the NBD servers at these URIs. Only the `unladen` program has the
+    /// client for it, so in another, [`Launch`](crate::Launch) fails on this store.
     Nbd(Vec<String>),
 }
 
@@ -61,9 +63,14 @@ impl Scratch {
     /// A comma starts an option only if a word and `=` follow it, so names may hold commas.
     pub fn parse(word: &OsStr) -> Result<Self, Error> {
         let mut scratch = Self::default();
-        let mut rest = word.as_bytes();
+        let (mut rest, mut were_uris) = (word.as_bytes(), HashMap::new());
         while let Some((before, key, value)) = last_option(rest) {
             scratch.set(key, OsStr::from_bytes(value))?;
+            let key = key.to_ascii_lowercase();
+            let is_uri = key == "store" && matches!(scratch.store, Store::Nbd(_));
+            if were_uris.insert(key.clone(), is_uri).is_some_and(|was_uri| !(was_uri && is_uri)) {
+                return Err(Error::new(format_args!("{key}= is given twice")).way_out("keep one"));
+            }
             rest = before;
         }
         scratch.path = OsStr::from_bytes(rest).into();
@@ -200,6 +207,9 @@ mod tests {
             ("d,store=tape", "use memory or disk"),
             ("d,size=1,5G", "1.5G"),
             ("d,size=0", "512M"),
+            ("d,size=1G,SIZE=8G", "size= is given twice"),
+            ("d,store=memory,store=nbd://a", "store= is given twice"),
+            ("d,store=nbd://a,store=disk", "store= is given twice"),
             ("d,dir=/x", "store=disk"),
             ("d,trust=true", "store=URI"),
             (",size=1G", "no directory"),

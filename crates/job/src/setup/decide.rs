@@ -31,7 +31,6 @@ pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
 pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
     let mut decision = Decision::default();
     decision.setup.is_init = host.is_init;
-    decision.has_outer_run = host.outer.drops_flushes || host.outer.supervisor.is_some();
     decision.descriptors(plan, host);
     decision.sweeps(plan, host);
     decision.flushes(plan, host);

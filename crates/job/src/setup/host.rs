@@ -42,7 +42,7 @@ pub(super) struct Host {
 
 /// What filters and scratch mounts already do to this process.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Outer {
+pub(crate) struct Outer {
     pub drops_flushes: bool,
     /// A filter that is not unladen's drops even a final flush.
     pub drops_every_flush: bool,
@@ -61,6 +61,17 @@ pub(crate) struct OuterSupervisor {
 }
 
 impl Outer {
+    /// Leaves `disposable` empty.
+    pub fn probe() -> Self {
+        Self {
+            drops_flushes: flush::ordinary_ones_are_dropped(),
+            drops_every_flush: flush::real_ones_are_dropped(),
+            supervisor: flush::ask_supervisor(&mut vec![0; 1 << 20])
+                .map(|answer| serde_json::from_slice(answer).unwrap_or_default()),
+            disposable: Vec::new(),
+        }
+    }
+
     pub fn defers_flushes(&self) -> bool {
         self.supervisor.as_ref().is_some_and(|outer| outer.defers)
     }
@@ -94,13 +105,8 @@ impl Host {
         if plan.shortens_sweeps() || plan.flush.is_some() || !plan.scratch.is_empty() {
             host.has_no_new_privs = no_new_privs().unwrap_or(false);
             host.lacks_procfs = Procfs::open().is_err();
-            host.outer = Outer {
-                drops_flushes: flush::ordinary_ones_are_dropped(),
-                drops_every_flush: flush::real_ones_are_dropped(),
-                supervisor: flush::ask_supervisor(&mut vec![0; 1 << 20])
-                    .map(|answer| serde_json::from_slice(answer).unwrap_or_default()),
-                disposable: on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect()),
-            };
+            host.outer = Outer::probe();
+            host.outer.disposable = on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect());
         }
         if plan.own_accounting {
             host.is_root = geteuid().is_root();

@@ -7,7 +7,7 @@ mod paths;
 use std::path::PathBuf;
 
 pub(crate) use decide::AUTO;
-pub(crate) use host::OuterSupervisor;
+pub(crate) use host::{Outer, OuterSupervisor};
 
 use crate::error::Error;
 use crate::plan::{Flush, OwnerUids, Plan, Scratch};
@@ -68,7 +68,6 @@ pub(crate) struct Decision {
     pub notices: Vec<String>,
     /// What was asked for and cannot be had. With any, the job must not start.
     pub obstacles: Vec<Error>,
-    pub has_outer_run: bool,
 }
 
 impl Decision {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use super::calls::{Order, Reply};
 use super::server::Server;
-use super::{frames, service, supervise};
+use super::{frames, supervise};
 use crate::native::{self, Begun};
 use crate::policy::{self, Allowed, Policy};
 use crate::program::{self, FAILED, NO_EXECUTABLE, Refusal};
@@ -92,7 +92,7 @@ impl Executor<'_> {
             };
             command.stdin(stream(0)?).stdout(stream(1)?).stderr(stream(2)?);
             if self.caller.is_some() {
-                service::ACTIVATION_VARIABLES
+                unladen_sys::descriptors::ACTIVATION_VARIABLES
                     .iter()
                     .fold(command.process_group(0), Command::env_remove);
             }

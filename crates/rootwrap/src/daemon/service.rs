@@ -23,10 +23,6 @@ use super::server::{Peer, Protocol, Server};
 pub const VERSION: u8 = 1;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 
-/// What systemd tells the daemon alone.
-pub const ACTIVATION_VARIABLES: [&str; 5] =
-    ["LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "NOTIFY_SOCKET"];
-
 /// The socket from systemd, if that is what started us.
 pub fn activated() -> io::Result<Option<UnixListener>> {
     let variable = |name| std::env::var(name).unwrap_or_default();

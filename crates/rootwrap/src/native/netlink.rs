@@ -7,7 +7,7 @@ use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
 use netlink_sys::protocols::NETLINK_ROUTE;
 
-use crate::run::{Outcome, describe};
+use crate::run::Outcome;
 
 const HEADER: usize = 16;
 const LINK_HEADER: usize = 16;
@@ -82,7 +82,7 @@ fn acknowledgement(reply: &[u8]) -> Outcome {
         (0, "") => Outcome::default(),
         (0, _) => Outcome::complaint(0, format!("Warning: {explanation}{stop}\n")),
         (_, "") => {
-            let error = describe(&io::Error::from_raw_os_error(code));
+            let error = unladen_sys::reason(io::Error::from_raw_os_error(code));
             Outcome::complaint(REFUSED, format!("RTNETLINK answers: {error}\n"))
         }
         _ => Outcome::complaint(REFUSED, format!("Error: {explanation}{stop}\n")),

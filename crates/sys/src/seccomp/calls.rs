@@ -2,7 +2,6 @@
 
 /// A system call, whatever its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each is named after its manual page")]
 pub enum Call {
     Fsync,
     Fdatasync,

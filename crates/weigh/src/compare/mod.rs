@@ -58,6 +58,7 @@ pub struct Comparison {
     /// Every time with the plan, in order.
     pub planned_runs_seconds: Vec<f64>,
     /// What the planned runs had to say after the job, such as which daemons outlived it.
+    /// Empty if their output was shown.
     pub notices: Vec<String>,
 }
 
@@ -70,6 +71,7 @@ pub enum CompareError {
     NotStarted(Error),
     /// A command failed, so times would mean nothing.
     #[error("{what} failed ({status}), so nothing was compared")]
+    #[non_exhaustive]
     Failed {
         /// Which command, and on which side.
         what: String,
@@ -122,9 +124,9 @@ impl Trial {
             let what = format!("run {} of the job {how} the plan", times.len() + 1);
             let timed = self.time(&self.words(side), &what)?;
             times.push(timed.elapsed.as_secs_f64());
-            for notice in
-                timed.last_output.lines().filter_map(|line| line.strip_prefix("unladen: "))
-            {
+            // CLICOLOR_FORCE colours even what goes to a pipe.
+            let plain = anstream::adapter::strip_str(&timed.last_output).to_string();
+            for notice in plain.lines().filter_map(|line| line.strip_prefix("unladen: ")) {
                 if side == Side::Planned
                     && notices.len() < MOST_NOTICES
                     && !notices.iter().any(|n| n == notice)

@@ -22,7 +22,7 @@ const PATIENCE: f64 = LONGEST_SECONDS + 1.0;
 
 pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     let attempt = format!("cannot time flushes in {}", directory.display());
-    if crate::scale::has_outer_run() {
+    if unladen_job::internal::has_outer_run() {
         return Err("an outer run may be skipping them").advise(attempt, "start doctor outside it");
     }
     let times = try_within(PATIENCE, &attempt, || {
