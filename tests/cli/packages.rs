@@ -1,8 +1,9 @@
-//! The packages, each installed outside the checkout, and `cargo install`.
+//! The packages, each installed outside the checkout.
 
 use crate::harness::Need::{self, Other, Root, Tool};
 use crate::harness::cases;
 use crate::rootwrap::PRIVATE_ETC;
+use crate::sweeps::GUEST;
 
 /// `scripts/test` builds them, with `scripts/package`.
 pub const PACKAGES: Need = Need::Other("the packages", "ls $PROJECT/target/test-packages/*.deb");
@@ -55,6 +56,31 @@ cases! {
             top/bin/unladen run --user remote -- id -u
             for user in 4294967296 ' 0' remote:-0; do status top/bin/unladen run --user "$user" -- id; done"#),
             "4321 125 125 125",
+        );
+    }
+
+    #[needs(GUEST, PACKAGES, Tool("systemctl"), Tool("nbdcopy"), Tool("mkfs.ext4"))]
+    fn the_units_work_under_a_booted_systemd(sh: &Shell) {
+        sh.prints(
+            &format!(r#"{UNPACK}; top/bin/unladen disk certs pki --host 127.0.0.1 2>&-; cat >script <<'END'
+            . $FIXTURES/helpers.sh; trap 'journalctl -qt unladen -t systemd >&2' EXIT
+            systemctl start unladen-disk; nbdinfo --size nbd://127.0.0.1/a
+            grep -E '^(CapBnd|Seccomp):' /proc/$(systemctl show -P MainPID unladen-disk)/status
+            echo 'OPTIONS=--size 8M --store tiered --ram 1M --temporary --mkfs ext4 --log /var/log/unladen-disk/log --tls require --tls-certificates /run/credentials/unladen-disk.service' >/etc/default/unladen-disk
+            mkdir /etc/systemd/system/unladen-disk.service.d; cp -r pki /etc
+            printf 'LoadCredential=%s:/etc/pki/%s\n' {{ca-cert,server-cert,server-key}}.pem{{,}} | sed '1i[Service]' >/etc/systemd/system/unladen-disk.service.d/tls.conf
+            mkdir /etc/cinder; cd /etc/cinder; commands mount setsid; setting service_users=nobody; mv conf rootwrap.conf
+            systemctl daemon-reload; systemctl restart unladen-disk unladen-rootwrap@cinder.socket
+            nbdcopy 'nbds://127.0.0.1/a?tls-certificates=/etc/pki' /run/image; blkid -o value -s TYPE /run/image
+            systemctl stop unladen-disk; systemctl show -P Result unladen-disk; grep -c -m1 Read /var/log/unladen-disk/log
+            ask() {{ ordinary unladen-rootwrap-client /run/cinder-rootwrap.sock "$@"; }}
+            ask mount -t tmpfs theirs /mnt; findmnt -no SOURCE /mnt
+            ask setsid -f sh -c 'echo $$ >/mnt/pid; exec sleep 100'; status ask id -u
+            echo 'id: CommandFilter, id, root' >>d/a.filters; systemctl reload unladen-rootwrap@cinder; await ask id -u
+            systemctl restart unladen-rootwrap@cinder; ask id -u; cat /proc/$(cat /mnt/pid)/comm
+END
+            IN_GUEST_TIMEOUT=190 $PROJECT/tools/in-guest sh -ec "cp -r top/bin top/lib /usr; $FIXTURES/under-systemd script""#),
+            "17179869184 CapBnd: 0000000000000000 Seccomp: 2 ext4 success 1 theirs 99 0 0 sleep",
         );
     }
 
