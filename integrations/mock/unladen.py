@@ -19,6 +19,8 @@ requires_api_version = "1.1"
 OPEN_TREE, MOVE_MOUNT = 428, 429
 AT_FDCWD, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH = -100, 1, 4
 IN_CHROOT = "/.unladen"
+# mock stops logging when standard output closes, which is before unladen reports an error.
+HOLD_OUTPUT = ["/bin/sh", "-c", '"$@"; exit', "sh"]
 
 
 def init(plugins: Any, conf: Mapping[str, Any], buildroot: Any) -> None:
@@ -103,11 +105,12 @@ class FastInstall:
                 IN_CHROOT,
                 shutil.copy(self.program, root.make_chroot_path(IN_CHROOT)),
             )
-            if subprocess.run(
-                ["chroot", root.make_chroot_path(), program, "-V"], capture_output=True
-            ).returncode:
+            trial = ["chroot", root.make_chroot_path(), *HOLD_OUTPUT, program, "-V"]
+            if subprocess.run(trial, capture_output=True).returncode:
                 logging.getLogger("mockbuild").warning(
-                    "unladen: %s is not static, so installs run as usual", self.program
+                    "unladen: %s does not run in the chroot, so installs run as usual; "
+                    "use the static program",
+                    self.program,
                 )
                 return
         plain = manager.build_invocation
@@ -119,7 +122,7 @@ class FastInstall:
             words = plain(*arguments)
             if is_on and words[0].startswith(manager.command):
                 words.append("--setopt=tsflags=nocontexts")
-            return [program, "run", "--fast", "--quiet", "--", *words]
+            return [*HOLD_OUTPUT, program, "run", "--fast", "--quiet", "--", *words]
 
         manager.build_invocation = wrapped
 
