@@ -103,6 +103,7 @@ def startup() -> None:
     commands = {
         peer: ["prlimit", "--nofile=1024", "true"],
         "`unladen run -- true`": under("", ["true"]),
+        "the same, from the packages": [workloads.packaged("unladen"), "run", "--", "true"],
     }
     for locale in ("C", "C.UTF-8"):
         # prlimit loads its locale, and unladen has none.

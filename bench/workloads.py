@@ -4,6 +4,7 @@ import os
 import resource
 import shlex
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,13 @@ from pairing import shell
 PROJECT = Path(__file__).resolve().parent.parent
 UNLADEN = str(PROJECT / "target/release/unladen")
 GUEST_JOB = ["/usr/bin/python3", "-B", str(PROJECT / "bench/run.py"), "--in-guest"]
+
+
+def packaged(program: str) -> str:
+    """Builds the packages, and unpacks the static program of this name."""
+    subprocess.run([PROJECT / "scripts/package", "packages"], check=True, stdout=sys.stderr)
+    shell(f"tar -xf packages/*.tar.gz --strip-components=2 --wildcards '*/bin/{program}'; sync")
+    return str(Path(program).absolute())
 
 
 def in_guest(command: Sequence[str], **settings: str) -> None:

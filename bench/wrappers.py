@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Protocol
 
 from pairing import Times, interleave, shell, show
-from workloads import PROJECT, UNLADEN
+from workloads import PROJECT, UNLADEN, packaged
 
 WRAPPER, DAEMON, CLIENT = (f"{UNLADEN}-rootwrap{end}" for end in ("", "-daemon", "-client"))
 PEERS = PROJECT / "target/peers"
@@ -87,6 +87,7 @@ def one_shot() -> None:
     shell("rustc -O -C lto -C panic=abort -C strip=symbols -l static:-bundle=gcc_eh exec.rs")
     ours, theirs = [WRAPPER, "conf", "true"], [*original("main"), "true"]
     quick = {"true": ["/usr/bin/true"], "Rust that only execs": ["./exec"], "unladen": ours}
+    quick["unladen, from the packages"] = [packaged("unladen-rootwrap"), "conf", "true"]
     show("One call", interleave(quick, 2000), "Rust that only execs")
     # A call that follows a long one finds the processor's caches cold.
     show("One call", interleave({"oslo.rootwrap": theirs, "unladen": ours}, 101), "unladen")
