@@ -72,7 +72,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         messages::notice("an outer run's plan applies to both sides, which can hide a gain");
     }
     if plan == Plan::default() {
-        messages::notice("no plan option was given, so both sides are the same; try --fast");
+        messages::notice("the plan is empty, so both sides are the same; try --fast");
     }
 
     let mut trial = Trial::new(launcher, plan, options.command);
@@ -109,6 +109,9 @@ fn run_with_progress(trial: &Trial) -> Result<Comparison, CompareError> {
         done += 1;
     });
     bar.finish_and_clear();
+    if matches!(outcome, Err(CompareError::Failed { .. })) && done > 1 && trial.prepare.is_none() {
+        messages::notice("an earlier run may have changed its files; reset them with --prepare");
+    }
     outcome
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -56,6 +56,10 @@ impl Output {
             return Ok(Self { path: path.into(), existing: Some(stdout.into()), appends: false });
         }
         let path = std::path::absolute(path)?;
+        if is_program(&path) {
+            let why = "it is a program; give the option a file of its own, and put -- before a job";
+            return Err(io::Error::other(why));
+        }
         let existing = match File::options().append(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 File::create_new(&path)?;
@@ -109,6 +113,14 @@ impl Output {
         let _ = std::fs::remove_file(&self.path);
         File::create_new(&self.path)
     }
+}
+
+/// As after `--json ./job all`, where the option was taken for a switch.
+fn is_program(path: &Path) -> bool {
+    let mut start = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && matches!(&start, [b'#', b'!', ..] | b"\x7fELF")
 }
 
 /// Whether a document for `path` would go to standard output, and leave no room for text there.

@@ -30,10 +30,13 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     messages::notice(format_args!(
         "{exact} of {all} filters have a rule; comments list the others"
     ));
-    if user.is_none() {
-        messages::notice(format_args!(
-            "the rules are for {STAND_IN}; name the service's user with --user"
-        ));
+    let advice = "name the service's user with --user";
+    match user {
+        None => messages::notice(format_args!("the rules are for {STAND_IN}; {advice}")),
+        Some(user) if !audit::is_user(&user) => {
+            messages::notice(format_args!("this host has no user {user:?}; {advice}"));
+        }
+        Some(_) => {}
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -33,6 +33,7 @@ cases! {
             sh.prints(&script, &format!("4 {runs} runs")).says("why").says(side);
         }
         sh.prints("status unladen compare --prepare 'exit 6' -- true", "6").says("--prepare failed");
+        sh.prints("status unladen compare --fast -- mkdir once", "1").says("reset them with --prepare");
         sh.prints("status unladen compare -- ./absent", "127");
     }
 

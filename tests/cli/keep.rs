@@ -65,6 +65,7 @@ cases! {
             "removed untouched old old",
         )
         .says("did not produce");
+        sh.prints("unladen run --scratch s --keep 's/*.deb' -- true", "").says("not a pattern or a list");
     }
 
     #[needs(Root)]

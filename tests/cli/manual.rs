@@ -56,6 +56,17 @@ cases! {
         );
     }
 
+    fn an_output_option_that_was_taken_for_a_switch_spares_the_job(sh: &Shell) {
+        sh.prints(
+            r#"echo '#!/bin/sh' >script; cp /bin/true program; cat script program >before
+            for words in 'weigh --json' 'weigh --write-plan' 'run --report' 'compare --json'; do
+                for job in script program; do status unladen $words ./$job true; done
+            done | uniq -c; cat script program | cmp - before"#,
+            "8 125",
+        )
+        .says("it is a program");
+    }
+
     fn an_error_of_the_system_is_given_in_words_alone(sh: &Shell) {
         sh.prints(
             r#"for words in 'doctor --json no/x' 'run --plan no/x true' 'disk serve --file no/x' 'disk report no/x' 'rootwrap explain no/x true' 'rootwrap check no/x'; do

@@ -90,10 +90,12 @@ END
             &format!(r#"{UNPACK}; export MANPATH=$PWD/top/share/man
             man --warnings unladen-disk-serve | grep -o -m1 -e --tenant-quota; man --warnings unladen-rootwrap-client | grep -o -m1 'JSON Lines'
             . top/share/bash-completion/completions/unladen; COMP_WORDS=(unladen disk serve --tenant) COMP_CWORD=3; _unladen unladen --tenant serve; echo $COMPREPLY
+            COMP_WORDS=(unladen run --flush de) COMP_CWORD=3; _unladen unladen de --flush; echo $COMPREPLY
+            for page in top/share/man/man1/*; do man --warnings -l $page >/dev/null; done
             units=top/lib/systemd/system; systemd-analyze security --offline=true --threshold=15 $units/unladen-disk.service >/dev/null
             grep -x KillMode=process $units/unladen-rootwrap@.service
             grep -cE '^(Private|Protect|Restrict|Read|Bind|Mount|Dynamic|Capability|NoNew|Root|Inaccessible|Temporary|SystemCall)' $units/unladen-rootwrap@.service || :"#),
-            "--tenant-quota JSON Lines --tenant-quota KillMode=process 0",
+            "--tenant-quota JSON Lines --tenant-quota defer KillMode=process 0",
         )
         .is_silent();
     }

@@ -14,7 +14,8 @@ use crate::config::Access;
 use crate::error::{Error, Explain, Result};
 use crate::notices::Notices;
 
-const WAY_OUT: &str = "make a set with `unladen disk certs DIR`, and give it as tls-certificates";
+const WAY_OUT: &str = "on the server run `unladen disk certs DIR`, and give DIR as tls-certificates; \
+    on a client, give a copy of the server's DIR/clients/NAME";
 
 pub fn for_server(access: &Access, notices: &Notices) -> Result<Arc<ServerConfig>> {
     let directory = access.tls_certificates.clone().unwrap_or_else(|| default_directory("nbdkit"));
@@ -68,6 +69,26 @@ pub fn for_client(directory: Option<&Path>) -> Result<Arc<ClientConfig>> {
     let key = load::<PrivateKeyDer>(&directory, "client-key.pem")?.remove(0);
     let config = builder.with_client_auth_cert(load(&directory, "client-cert.pem")?, key);
     config.map(Arc::new).during(attempt)
+}
+
+/// What a client's user can do about a failed handshake.
+pub fn way_out(error: &rustls::Error) -> Option<&'static str> {
+    use rustls::AlertDescription::{BadCertificate, CertificateRequired, DecryptError, UnknownCA};
+    use rustls::CertificateError::{BadSignature, NotValidForNameContext, UnknownIssuer};
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+    match error {
+        InvalidCertificate(BadSignature | UnknownIssuer) => {
+            Some("ca-cert.pem is not this server's authority, so copy the server's own")
+        }
+        InvalidCertificate(NotValidForNameContext { .. }) => {
+            Some("use one of those names, in the URI or as tls-hostname")
+        }
+        AlertReceived(CertificateRequired | BadCertificate | DecryptError | UnknownCA) => Some(
+            "the server wants a client-cert.pem and client-key.pem from its own authority, which \
+             `unladen disk certs DIR --client NAME` makes there",
+        ),
+        _ => None,
+    }
 }
 
 /// aws-lc has the post-quantum key exchange that ring lacks, but slows the start of every job.

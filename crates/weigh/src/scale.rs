@@ -148,7 +148,7 @@ fn prepare(script: &OsString, signals: signal::Inherited) -> Result<(), Error> {
     let status = process::end_with_parent(&mut shell).status().context("cannot run --prepare")?;
     signals.restore();
     if !status.success() {
-        return Err(status).advise("--prepare failed", "the job was not started");
+        return Err("the job was not started").context(format_args!("--prepare failed ({status})"));
     }
     // Otherwise the job's first flush would pay for those writes.
     flush::everything();

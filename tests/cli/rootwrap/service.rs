@@ -9,15 +9,18 @@ cases! {
     #[needs(Root)]
     fn a_named_user_runs_commands_on_its_own_streams_in_the_services_environment(sh: &Shell) {
         sh.prints(
-            r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'; setting 'service_users = daemon, nobody'
+            r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'; setting 'service_users = daemon, nobody, nuetron'
             WHOSE=service start_service; client='ordinary unladen-rootwrap-client s/sock'
             echo in | WHOSE=caller status $client sh -c 'id -u; cat; echo $WHOSE; echo err >&2; ls /proc/$$/fd; exit 3'
             $client sh -c 'readlink /proc/self/fd/1; printf %s "$0"' $'\xff' >file; cmp file <(printf '%s\n\xff' $PWD/file)
             status $client sh -c 'kill $$'; status $client rm -r; status $client gone; status $client
             status setpriv --reuid 2 unladen-rootwrap-client s/sock sh -c 'echo ran'
-            kill $service; wait $service; status $client sh"#,
-            "0 in service 0 1 2 3 143 99 96 98 99 1",
+            kill $service; wait $service; status $client sh; cat service.log >&2
+            status unladen-rootwrap-daemon conf --listen s/sock"#,
+            "0 in service 0 1 2 3 143 99 96 98 99 1 98",
         )
+        .says("there is no user \"nuetron\"")
+        .says("--listen SOCKET CONF")
         .says("err\n")
         .says("Unauthorized command: rm -r (no filter matched)")
         .says("user 2 is not among the service_users of conf")

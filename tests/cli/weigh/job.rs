@@ -80,7 +80,7 @@ cases! {
     #[needs(PYTHON)]
     fn no_stop_is_missed_among_thousands_of_threads(sh: &Shell) {
         let job = "import os, threading as t\n\
-            t.stack_size(1 << 16); file = os.open('.', 0); all_here = t.Barrier(2000)\n\
+            t.stack_size(1 << 17); file = os.open('.', 0); all_here = t.Barrier(2000)\n\
             for _ in range(2000): t.Thread(target=lambda: (all_here.wait(), os.fsync(file))).start()";
         sh.prints(&format!("unladen weigh --json report -- python3 -c \"{job}\""), "");
         assert_eq!(finding(sh, "flush", "python3")["count"], 2000);

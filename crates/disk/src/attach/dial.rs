@@ -151,7 +151,10 @@ fn plainly(error: io::Error) -> io::Error {
     match error.kind() {
         io::ErrorKind::WouldBlock => io::Error::other("it did not answer in time"),
         io::ErrorKind::UnexpectedEof => io::Error::other("it hung up"),
-        _ => error,
+        _ => match error.get_ref().and_then(|cause| crate::tls::way_out(cause.downcast_ref()?)) {
+            Some(way_out) => io::Error::other(format!("{error}; {way_out}")),
+            None => error,
+        },
     }
 }
 

@@ -223,6 +223,7 @@ user = "builder"
     fn a_wrong_key_gets_its_line_and_the_nearest_one() {
         let expected = r#"unknown key "flsuh"; the nearest is "flush""#;
         assert_eq!(fault(b"fast = true\n\nflsuh = 'drop'\naaa = 1"), (3, expected.into()));
+        assert!(fault(b"quiet = true").1.contains("fast, nofile"));
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub(super) fn choose<T: Copy>(kind: &str, text: &str, words: &[(&str, T)]) -> Re
     let wanted: String = wanted.chars().take(40).collect();
     let likeness = |word: &str| strsim::jaro_winkler(word, &wanted);
     let mut known: Vec<&str> = words.iter().map(|(word, _)| *word).collect();
-    let advice = if known.len() <= 5 {
+    let advice = if known.len() <= 5 || known.iter().all(|word| likeness(word) < 0.7) {
         let last = known.pop().unwrap_or_default();
         format!("use {} or {last}", known.join(", "))
     } else {

@@ -155,7 +155,7 @@ fn replace_all(paths: &[&KeptPath], layers: &[Layer], report: &mut Report) -> Ve
 
 fn not_produced(path: &Path, report: &mut Report) {
     let path = path.display();
-    report.notices.push(format!("the job did not produce {path}, so it stays as it was"));
+    report.notices.push(format!("the job did not produce {path}, so nothing was copied there"));
 }
 
 fn not_kept(path: &Path, cause: Error) -> Error {

@@ -63,9 +63,8 @@ impl Remote {
         let (server, shown) = (self.disk.server(), size::show(whole));
         let found = filesystem_at(&start);
         if self.bytes > whole || (self.bytes < whole && found.is_some()) {
-            return Err(
-                Error::new(format_args!("{server} gives {shown}")).way_out("leave out size=")
-            );
+            let way_out = "leave out size=, which can only shrink a disk that is not formatted yet";
+            return Err(Error::new(format_args!("{server} gives {shown}")).way_out(way_out));
         }
         if self.bytes < image::SMALLEST {
             return Err(Error::new("size= is too small").way_out("give it at least 1M"));

@@ -1,11 +1,13 @@
 //! The rules that say what a plan comes to on a host. No I/O happens here.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
 
 use super::host::Host;
 use super::{Decision, Limits};
 use crate::error::Error;
-use crate::plan::{Flush, Nofile, Plan, Store};
+use crate::plan::{Flush, Nofile, Plan, Scratch, Store};
 use crate::supervisor::KNOWN_SWEEPERS;
 use crate::user::User;
 
@@ -193,6 +195,17 @@ impl Decision {
                 "--keep {} will fail unless its real directory is made writable for the job's user",
                 path.display()
             ));
+        }
+        let is_plural = |name: &OsStr| name.as_bytes().iter().any(|byte| b"*?,".contains(byte));
+        for path in &plan.keep {
+            let within = |scratch: &Scratch| path.strip_prefix(&scratch.path).ok();
+            if plan.scratch.iter().filter_map(within).any(|rest| is_plural(rest.as_os_str())) {
+                self.notices.push(format!(
+                    "--keep {} is one name, not a pattern or a list; keep the directory, or repeat \
+                     the option",
+                    path.display()
+                ));
+            }
         }
         self.setup.keep.clone_from(&plan.keep);
         self.setup.keep_flush.clone_from(&plan.keep_flush);

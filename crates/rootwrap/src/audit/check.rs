@@ -1,5 +1,6 @@
 //! Everything that is wrong or surprising in a configuration and its files.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -60,6 +61,9 @@ pub fn check(conf: &Path) -> Report {
     report.findings.sort_by_cached_key(|Finding { problem, .. }| {
         (problem.file() != conf, problem.file().to_owned(), problem.line())
     });
+    // A filter can have one pattern twice.
+    let mut said = HashSet::new();
+    report.findings.retain(|finding| said.insert(finding.problem.to_string()));
     report
 }
 

@@ -44,6 +44,7 @@ fn program_word(filter: &Filter) -> &str {
     }
 }
 
-fn is_user(name: &str) -> bool {
+/// Whether this host has a user of that name.
+pub fn is_user(name: &str) -> bool {
     name == ROOT || matches!(Account::by_name(name), Ok(Some(_)))
 }

@@ -55,7 +55,7 @@ pub fn sudoers(policy: &Policy, caller: &str) -> Result<Sudoers, String> {
     if !comments.is_empty() {
         _ = writeln!(
             text,
-            "\n# sudo cannot express these exactly, so they still need rootwrap.\n{}",
+            "\n# These have no rule, so they still need rootwrap.\n{}",
             comments.join("\n")
         );
     }

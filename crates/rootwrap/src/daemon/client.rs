@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::stdio::{stderr, stdin, stdout};
+use unladen_sys::reason;
 
 use super::calls::{self, Order, Reply};
 use super::{frames, json, service};
@@ -102,8 +103,13 @@ fn ask(
     request: impl Fn(&mut dyn Write) -> io::Result<()>,
 ) -> Result<Vec<Option<Outcome>>, Refusal> {
     let failed = |why: String| Refusal::new(FAILED, format!("{}: {why}", socket.display()));
-    let unreachable =
-        |error| failed(format!("cannot reach the rootwrap service: {error}; is it started?"));
+    let unreachable = |error: io::Error| {
+        let way_out = match error.kind() {
+            io::ErrorKind::PermissionDenied => "check the modes of its socket and directory",
+            _ => "is it started?",
+        };
+        failed(format!("cannot reach the rootwrap service: {}; {way_out}", reason(error)))
+    };
     let stream = UnixStream::connect(socket).map_err(unreachable)?;
     // A service that turns us away says why and hangs up, so its reply counts even if this fails.
     let _ = send_streams(&stream).and_then(|()| frames::send(&stream, request));

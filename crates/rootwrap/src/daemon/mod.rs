@@ -29,9 +29,12 @@ fn serve(program: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
         [conf] => (None, conf),
         // Before CONF, where a sudoers rule that names CONF does not let a caller put it.
         [option, socket, conf] if option == "--listen" => (Some(socket.as_ref()), conf),
+        _ if arguments.iter().any(|word| word == "--listen") => {
+            return Err(Refusal::new(NO_COMMAND, "write it as --listen SOCKET CONF"));
+        }
         _ => return Err(Refusal::new(NO_COMMAND, "Extra arguments to daemon")),
     };
-    let failed = |error| Refusal::new(FAILED, error);
+    let failed = |error| Refusal::new(FAILED, unladen_sys::reason(error));
     let policy = program::load(program, conf)?;
     let activated = service::activated().map_err(failed)?;
     program::settle(&policy.config)?;

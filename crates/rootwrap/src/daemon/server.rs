@@ -78,18 +78,25 @@ impl<'a> Server<'a> {
         register(libc::SIGTERM, stop.try_clone()?)?;
         register(libc::SIGINT, stop.try_clone()?)?;
         register(libc::SIGHUP, reload)?;
-        let (named, connections, last_work) =
-            (named_users(&policy), BTreeMap::new(), Instant::now());
+        let (named, connections, last_work) = (Vec::new(), BTreeMap::new(), Instant::now());
         let state = State { policy: policy.into(), named, connections, running: 0, last_work };
-        Ok(Self {
-            program,
-            conf,
-            state: state.into(),
-            is_stopping: false.into(),
-            stop,
-            stops,
-            reloads,
-        })
+        let (state, is_stopping) = (state.into(), false.into());
+        let server = Self { program, conf, state, is_stopping, stop, stops, reloads };
+        let named = server.named_users(&server.policy());
+        server.state().named = named;
+        Ok(server)
+    }
+
+    fn named_users(&self, policy: &Policy) -> Vec<u32> {
+        let id = |user: &String| {
+            let listed = Account::by_name(user).ok().flatten().map(|account| account.uid);
+            let id = listed.or(user.parse().ok());
+            if id.is_none() {
+                self.tell(Level::Warning, &format!("service_users: there is no user {user:?}"));
+            }
+            id
+        };
+        policy.config.service_users.iter().filter_map(id).collect()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -216,8 +223,9 @@ impl<'a> Server<'a> {
         let _signals = (&self.reloads).read(&mut [0; 64])?;
         match program::load(self.program, self.conf) {
             Ok(policy) => {
-                let (line, named) =
-                    (format!("Reloaded {} filters", policy.filters.len()), named_users(&policy));
+                let written = policy.filters.iter().filter(|filter| filter.place.is_some());
+                let line = format!("Reloaded {} filters", written.count());
+                let named = self.named_users(&policy);
                 let mut state = self.state();
                 (state.policy, state.named) = (policy.into(), named);
                 drop(state);
@@ -232,13 +240,6 @@ impl<'a> Server<'a> {
         }
         Ok(())
     }
-}
-
-fn named_users(policy: &Policy) -> Vec<u32> {
-    let id = |user: &String| {
-        Account::by_name(user).ok()?.map(|account| account.uid).or(user.parse().ok())
-    };
-    policy.config.service_users.iter().filter_map(id).collect()
 }
 
 impl State {
