@@ -7,7 +7,7 @@ use crate::harness::cases;
 pub const IMAGE: &str = r#"
     mkdir -p root/{bin,etc}; mkdir -m 1777 root/tmp; cp ../bin/unladen $(command -v busybox) root/bin
     for applet in sh sleep sync id test; do ln -s busybox root/bin/$applet; done
-    (ldd root/bin/{unladen,busybox} || :) | grep -oP '\s\K/\S+' | xargs cp --parents -t root
+    (ldd root/bin/{unladen,busybox} | grep -oP '\s\K/\S+' || :) | xargs -r cp --parents -t root
     echo 'builder:x:1234:1234::/tmp:/bin/sh' >root/etc/passwd
     image=$(tar -C root -c . | docker import -c 'ENTRYPOINT ["/bin/unladen", "run"]' -)
     trap 'docker rmi -f $image >/dev/null' EXIT

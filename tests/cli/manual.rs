@@ -50,9 +50,9 @@ cases! {
             for words in 'disk list' 'disk report log' 'rootwrap check conf' 'rootwrap explain conf'; do
                 [[ $words = *explain* ]] && last=true || last=; unladen $words --json /dev/stdout $last | sed -n '1p;$p' | tr -d '\n'; echo
             done
-            echo old | tee a >b; status unladen rootwrap explain absent --json a true; status unladen disk report . --json b; cat a b
+            echo old >a; status unladen rootwrap explain absent --json a true; cat a
             status unladen run --plan plan --report ./plan true; status unladen compare --plan plan --json plan true; cat plan"#,
-            "{} {} {} {} 97 125 125 125 fast = true",
+            "{} {} {} {} 97 125 125 fast = true",
         );
     }
 

@@ -57,8 +57,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
             bail!("{flag} would overwrite the log; give it a file of its own");
         }
     }
+    // Not emptied yet, since the log and an output may have been swapped.
     let [json, html] = paths.map(|(_, path)| path.map(Output::check).transpose());
-    let [json, html] = [json?, html?].map(|output| output.map(Output::cleared).transpose());
     let (json, html) = (json?, html?);
     let report = read(log, options.disks).with_context(|| format!("cannot report on {name}"))?;
     if !paths.into_iter().any(|(_, path)| takes_stdout(path)) {

@@ -15,7 +15,7 @@ fn in_guest(script: &str) -> String {
 cases! {
     #[needs(GUEST, Tool("nbdkit"), Tool("qemu-nbd"))]
     fn a_device_holds_the_bytes_of_any_server_with_or_without_tls(sh: &Shell) {
-        sh.prints("unladen disk certs pki --host localhost --client builder 2>&-; unladen disk certs other 2>&-; head -c 3M /dev/urandom >data", "");
+        sh.prints("unladen disk certs pki --host localhost --client builder 2>&-; unladen disk certs other 2>&-; install -Dt bare pki/ca-cert.pem; head -c 3M /dev/urandom >data", "");
         sh.prints(
             &in_guest(r#"
             try() {
@@ -29,7 +29,7 @@ cases! {
             serve --file image; try -C 3 $uri; stop
             serve_tcp --file image --tls-certificates pki --tls-verify-peer
             status unladen disk attach nbd://localhost:$port
-            for wrong in other pki 'pki&tls-hostname=stranger'; do status unladen disk attach "nbds://localhost:$port/?tls-certificates=$wrong"; done
+            for wrong in other bare 'pki&tls-hostname=stranger'; do status unladen disk attach "nbds://localhost:$port/?tls-certificates=$wrong"; done
             try "nbds://localhost:$port/?tls-certificates=pki/clients/builder"; stop
             nbdkit -U theirs file image; try 'nbd+unix:///?socket=theirs'
             qemu-nbd --fork -b 127.0.0.1 -f raw -x name image; try nbd://127.0.0.1/name"#),
