@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import attached
 import disks
@@ -28,12 +29,22 @@ JOBS |= wrappers.JOBS | routers.JOBS | quotas.JOBS
 GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
 
 
+def stolen_and_all_ticks() -> tuple[int, int]:
+    """Stolen time is what a virtual machine wanted and its host gave to others."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    return ticks[-1], sum(ticks)
+
+
 def write_page(names: list[str]) -> None:
     for name in names:
         page.place_of(name)
     for name in names:
         # In a process of its own, since some tables come from the guest.
+        stolen_before, before = stolen_and_all_ticks()
         tables = subprocess.check_output([sys.executable, __file__, name], text=True)
+        stolen, after = stolen_and_all_ticks()
+        if (share := (stolen - stolen_before) / (after - before)) >= 0.02:
+            tables += f"\nMeanwhile the host took {share:.0%} of this machine's time.\n"
         print(tables, flush=True)
         page.write(name, tables)
 
