@@ -123,7 +123,7 @@ impl Shell {
             .env_clear()
             .env("PATH", path + &std::env::var("PATH").unwrap_or_default())
             .envs(std::env::vars_os().filter(|(name, _)| name == "HOME" || name == "DOCKER_HOST"))
-            // With two emulated CPUs, the guest's kernel has been seen to crash as it boots.
+            // Each test has one of the host's CPUs.
             .env("IN_GUEST_CPUS", "1")
             .env("PROJECT", project)
             .env("FIXTURES", project.join("tests/fixtures"))

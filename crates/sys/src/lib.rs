@@ -27,11 +27,27 @@ use std::io;
 /// An error's text as strerror(3) has it, without the " (os error N)" that std adds.
 pub fn reason(error: impl std::fmt::Display) -> String {
     let text = error.to_string();
-    let bare = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (os error "));
-    bare.filter(|(_, number)| number.parse::<i32>().is_ok()).map_or(&*text, |bare| bare.0).into()
+    let mut parts = text.split(" (os error ");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |bare, part| match part.split_once(')') {
+        Some((number, rest)) if number.parse::<i32>().is_ok() => bare + rest,
+        _ => bare + " (os error " + part,
+    })
 }
 
 /// Turns the C convention of -1 and `errno` into a `Result`.
 fn check<T: PartialEq + From<i8>>(status: T) -> io::Result<T> {
     if status == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(status) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_loses_only_the_numbers() {
+        let absent = io::Error::from_raw_os_error(libc::ENOENT);
+        assert_eq!(reason(format_args!("{absent}; make it")), "No such file or directory; make it");
+        assert_eq!(reason("a file (os error or not)"), "a file (os error or not)");
+    }
 }
