@@ -78,7 +78,7 @@ h.pwrite(b'3', 2*M)
 until(lambda: h.pread(1, M - 4*K) == b'2')
 print(h.pread(4*K, M) == b'1' * (4*K), megabytes() - before < 16)
 os.kill(int(process().name), 15)
-until(lambda: not process().exists() or 'zombie' in (process() / 'status').read_text())"
+until(has_ended)"
                 wait $server; [ ! -e sock ] && [ ! -e server.pid ]"#),
                 "True True",
             );
