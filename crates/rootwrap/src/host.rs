@@ -85,9 +85,13 @@ impl Host for ThisHost {
     }
 }
 
+/// `None` also if it is empty, as Python would have it.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
 fn searched() -> Vec<OsString> {
-    let all = std::env::var_os("PATH").filter(|all| !all.is_empty());
-    all.iter().flat_map(std::env::split_paths).map(PathBuf::into_os_string).collect()
+    variable("PATH").iter().flat_map(std::env::split_paths).map(PathBuf::into_os_string).collect()
 }
 
 fn before_nul(bytes: &[u8]) -> &[u8] {

@@ -11,7 +11,7 @@ use unladen_sys::reason;
 use unladen_sys::users::{self, Account};
 
 use crate::filter::{ROOT, Target};
-use crate::host::{Host, ThisHost};
+use crate::host::{Host, ThisHost, variable};
 use crate::policy::Allowed;
 use crate::program::{FAILED, Refusal};
 
@@ -130,9 +130,4 @@ pub fn on_spare_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> 
         let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// `None` also if it is empty, as Python would have it.
-pub fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
 }

@@ -10,8 +10,8 @@ use unladen_sys::users::{Account, login_name};
 
 use crate::config::Config;
 use crate::filter::base_name;
+use crate::host::variable;
 use crate::policy::Allowed;
-use crate::run::variable;
 
 const SOCKET: &str = "/dev/log";
 const LONGEST_LINE: usize = 64 << 10;
