@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
+use std::thread;
 
 use libtest_mimic::{Completion, Trial};
 use tempfile::TempDir;
@@ -14,6 +15,8 @@ const PROGRAMS: [&str; 4] = [
     env!("CARGO_BIN_EXE_unladen-rootwrap-client"),
     env!("CARGO_BIN_EXE_unladen-rootwrap-daemon"),
 ];
+
+const SCRIPT_SECONDS: &str = "200";
 
 /// Something that not every machine has.
 #[derive(Clone, Copy)]
@@ -111,12 +114,12 @@ impl Shell {
     fn run(&self, script: &str) -> Output {
         let project = Path::new(env!("CARGO_MANIFEST_DIR"));
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", "200"]);
+        command.args(["--kill-after=5", SCRIPT_SECONDS]);
         if self.has_own_mounts {
             command.args(["unshare", "--mount"]);
         }
         let path = format!("{}/bin:/usr/sbin:/usr/bin:/sbin:/bin:", self.top.path().display());
-        command
+        let mut child = command
             .args(["bash", "-euo", "pipefail", "-c"])
             .arg(format!("umask 022; . \"$FIXTURES/helpers.sh\"; {script}"))
             .current_dir(self.top.path().join("work"))
@@ -128,8 +131,14 @@ impl Shell {
             .env("PROJECT", project)
             .env("FIXTURES", project.join("tests/fixtures"))
             .stdin(Stdio::null())
-            .output()
-            .unwrap()
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        let stderr = thread::spawn(|| read_in_time(stderr));
+        let (stdout, stderr) = (read_in_time(stdout), stderr.join().unwrap());
+        Output { status: child.wait().unwrap(), stdout, stderr }
     }
 
     /// Asserts that the script succeeds and prints `expected`, ignoring the kind of white space.
@@ -155,6 +164,11 @@ impl Shell {
     pub fn json(&self, file: &str) -> serde_json::Value {
         serde_json::from_slice(&fs::read(self.top.path().join("work").join(file)).unwrap()).unwrap()
     }
+}
+
+/// A process that has left the script's group outlives `timeout`, and may hold the stream open.
+fn read_in_time(stream: impl Into<Stdio>) -> Vec<u8> {
+    Command::new("timeout").args([SCRIPT_SECONDS, "cat"]).stdin(stream).output().unwrap().stdout
 }
 
 pub struct Stderr(String);

@@ -34,12 +34,12 @@ cases! {
     fn a_signal_ends_a_slow_start_and_mkfs_and_leaves_a_command_its_disk_to_clean_up(sh: &Shell) {
         sh.prints(
             r#"slow='sleep 100 & echo $! >sleeper; wait'
-            unladen disk serve --size 1M -U sock --mkfs "trap 'kill \$!' TERM; $slow" & await test -s sleeper
+            unladen disk serve --size 1M -U sock --mkfs "trap 'kill \$!' TERM; $slow" & await asleep sleeper
             kill $!; status wait $!; await gone "$(cat sleeper)"; rm sleeper
-            serve --size 1M --temporary --mkfs "$slow"; nbdinfo "$uri" &>/dev/null & await test -s sleeper
+            serve --size 1M --temporary --mkfs "$slow"; nbdinfo "$uri" &>/dev/null & await asleep sleeper
             stop; await gone "$(cat sleeper)"; rm sleeper
             unladen disk serve --size 1K --run "trap 'kill \$!; nbdinfo --size \"\$uri\"; exit 3' TERM; $slow" &
-            await test -s sleeper; kill $!; status wait $!"#,
+            await asleep sleeper; kill $!; status wait $!"#,
             "143 1024 3",
         );
     }

@@ -45,8 +45,8 @@ cases! {
 
     fn ctrl_c_gives_the_report_so_far(sh: &Shell) {
         sh.prints(
-            "set -m; unladen weigh --verify --json report --html page -- bash -c 'flush f; touch up; sleep 600' &
-            await test -e up; kill -INT -- -$!; status wait $!; test -s page",
+            "set -m; unladen weigh --verify --json report --html page -- bash -c 'flush f; echo $$ >pid; exec sleep 600' &
+            await asleep pid; kill -INT -- -$!; status wait $!; test -s page",
             "ok 130",
         )
         .says("until then")

@@ -65,9 +65,9 @@ cases! {
     fn ctrl_c_during_the_verification_keeps_the_report(sh: &Shell) {
         sh.prints(
             &format!(
-                "{SWEEPING}; echo 'mkdir once || {{ touch again; sleep 600; }}' >>job
+                "{SWEEPING}; echo 'mkdir once || {{ echo $$ >pid; exec sleep 600; }}' >>job
                 set -m; unladen weigh --verify --json report -- ./job &
-                await test -e again; kill -INT -- -$!; status wait $!"
+                await asleep pid; kill -INT -- -$!; status wait $!"
             ),
             "130",
         );
