@@ -44,6 +44,18 @@ cases! {
         );
     }
 
+    fn the_rootwrap_programs_have_an_example_and_unladens_version(sh: &Shell) {
+        sh.prints(
+            r#"for program in unladen-rootwrap{,-daemon,-client}; do
+                $program --help | sed -n '/^Example/,$p' | grep -c "$program "
+                [ "$($program --version)" = "$(unladen --version)" ]
+            done
+            status sh -c 'unladen-rootwrap --help >/dev/full'"#,
+            "1 1 1 1",
+        )
+        .says("cannot write to standard output: No space left on device\n");
+    }
+
     fn json_is_alone_on_standard_output_never_stale_and_never_in_place_of_an_input(sh: &Shell) {
         sh.prints(
             r#"commands true; echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log; echo 'fast = true' >plan

@@ -36,7 +36,7 @@ cases! {
     #[needs(Root, PACKAGES, Tool("busybox"))]
     fn the_tarballs_programs_run_in_an_empty_root_and_find_its_users(sh: &Shell) {
         sh.prints(
-            &format!(r#"{UNPACK}; bin=top/bin; {MAIN_JOB}; for program in top/bin/*; do chroot top /bin/${{program##*/}} --help &>>said || [ $? -gt 96 -a $? -lt 99 ]; done
+            &format!(r#"{UNPACK}; bin=top/bin; {MAIN_JOB}; for program in top/bin/*; do chroot top /bin/${{program##*/}} --help >>said; done
             mkdir top/{{etc,proc}}; mount -t proc proc top/proc; cp $(command -v busybox) top/bin/id
             echo 'builder:x:1234:99::/:/bin/sh' >top/etc/passwd; echo 'extra:x:77:builder' >top/etc/group
             printf '%s: absent systemd\n' passwd group hosts >top/etc/nsswitch.conf; echo '127.0.0.1 here' >top/etc/hosts

@@ -8,9 +8,17 @@ use crate::program::{self, NO_COMMAND, Refusal};
 use crate::run::{self, Outcome, Work};
 use crate::syslog::{Level, Syslog};
 
+const HELP: &str = "\
+Run one command, if the filters that CONF names allow it
+
+Usage: unladen-rootwrap CONF COMMAND...
+
+Example:
+  sudo unladen-rootwrap /etc/neutron/rootwrap.conf ip netns list";
+
 /// The whole of the wrapper.
 pub fn main() -> ExitCode {
-    program::main(wrap)
+    program::main(HELP, wrap)
 }
 
 fn wrap(program: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {

@@ -1,13 +1,13 @@
-//! What the wrapper and the daemon do alike: how they start, and how they refuse.
+//! What the three programs do alike: how they start, and how they refuse.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
 use rustix::process::{Resource, Rlimit, getegid, geteuid, getgid, getrlimit, getuid, setrlimit};
-use unladen_sys::{descriptors, signal};
+use unladen_sys::{descriptors, reason, signal};
 
 use crate::config::{Config, ConfigError};
 use crate::filter::Miss;
@@ -23,6 +23,8 @@ pub const BAD_CONFIGURATION: u8 = 97;
 pub const NO_COMMAND: u8 = 98;
 /// The exit status when no filter accepts a command.
 pub const UNAUTHORIZED: u8 = 99;
+
+const VERSION: &str = concat!("unladen ", env!("CARGO_PKG_VERSION"));
 
 /// `install` also knows these programs by this text.
 pub const NOT_SETUID: &str = "unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it, and start it with sudo";
@@ -49,19 +51,32 @@ impl Refusal {
     }
 }
 
-/// Calls `body` with the program's name and its arguments.
-pub fn main(body: fn(&OsStr, &[OsString]) -> Result<u8, Refusal>) -> ExitCode {
+/// Calls `body` with the program's name and its arguments, unless they only ask about the program.
+pub fn main(help: &str, body: fn(&OsStr, &[OsString]) -> Result<u8, Refusal>) -> ExitCode {
     let mut arguments = std::env::args_os();
     let program = arguments.next().unwrap_or_default();
-    // The caller would choose the configuration, and with it the filters.
-    let outcome = match getuid() == geteuid() && getgid() == getegid() {
-        true => body(&program, &arguments.collect::<Vec<_>>()),
-        false => Err(Refusal::new(BAD_CONFIGURATION, NOT_SETUID)),
+    let outcome = match &arguments.collect::<Vec<_>>()[..] {
+        // The caller would choose the configuration, and with it the filters.
+        _ if getuid() != geteuid() || getgid() != getegid() => {
+            Err(Refusal::new(BAD_CONFIGURATION, NOT_SETUID))
+        }
+        [word] if word == "--help" || word == "-h" => print(help),
+        [word] if word == "--version" || word == "-V" => print(VERSION),
+        arguments => body(&program, arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|refusal| {
         let _ = std::io::stderr().write_all(refusal.text(&program).as_bytes());
         refusal.status
     }))
+}
+
+fn print(text: &str) -> Result<u8, Refusal> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Refusal::new(FAILED, format!("cannot write to standard output: {}", reason(error))))
+        }
+        _ => Ok(0),
+    }
 }
 
 pub fn load(program: &OsStr, conf: &OsStr) -> Result<Policy, Refusal> {
@@ -88,7 +103,8 @@ pub fn load(program: &OsStr, conf: &OsStr) -> Result<Policy, Refusal> {
 
 /// Gives this process the limit, descriptors and signals that its commands are to inherit.
 pub fn settle(config: &Config) -> Result<(), Refusal> {
-    let failed = |error| Refusal::new(FAILED, format!("cannot prepare for commands: {error}"));
+    let failed =
+        |error| Refusal::new(FAILED, format!("cannot prepare for commands: {}", reason(error)));
     descriptors::close_on_exec_except(&[]).map_err(failed)?;
     signal::make_children_waitable();
     signal::set_ignored(libc::SIGXFSZ, false);

@@ -12,8 +12,12 @@ const MOST_LINKS: usize = 40;
 /// at the end only if `may_be_sticky`.
 pub fn writer_other_than(owner: u32, path: &Path, may_be_sticky: bool) -> Option<String> {
     let mut walk = Walk { owner, real: PathBuf::new(), links: 0 };
-    let whole = std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()));
+    let whole = std::path::absolute(path).map_err(|error| unreadable(path, error));
     whole.and_then(|whole| walk.along(&whole)).and_then(|()| walk.check(may_be_sticky)).err()
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> String {
+    format!("{}: {}", path.display(), unladen_sys::reason(error))
 }
 
 struct Walk {
@@ -44,7 +48,7 @@ impl Walk {
 
     fn check(&self, may_be_sticky: bool) -> Result<(), String> {
         let name = self.real.display();
-        let file = self.real.symlink_metadata().map_err(|error| format!("{name}: {error}"))?;
+        let file = self.real.symlink_metadata().map_err(|error| unreadable(&self.real, error))?;
         let is_sticky = file.is_dir() && file.mode() & libc::S_ISVTX != 0;
         if ![0, self.owner].contains(&file.uid()) {
             Err(format!("{name} belongs to user {}; chown it to root", file.uid()))

@@ -147,7 +147,7 @@ b.shutdown()
 until(lambda: outcome(a.pwrite, data, 9*M) == 'ok')"; stop; cat server.log >&2"#),
                 "ENOSPC ok ok ENOSPC ENOSPC ok True ok ok ENOSPC",
             )
-            .says("the server's quota of 4194304 bytes is full");
+            .says("the server's quota of 4M is full");
         }
     }
 

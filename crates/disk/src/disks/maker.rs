@@ -92,7 +92,11 @@ impl Maker {
     fn medium(&self, size: u64) -> Result<Box<dyn Medium>> {
         let Some(directory) = &self.directory else { return Ok(Box::new(Memory)) };
         let spill = UnnamedFile::new(directory, size).explain(
-            format_args!("cannot make a file of {size} bytes in {}", directory.display()),
+            format_args!(
+                "cannot make a file of {} in {}",
+                unladen_sys::show_size(size),
+                directory.display()
+            ),
             "choose another --dir or a smaller --size",
         )?;
         Ok(match self.ram.clone() {

@@ -46,7 +46,8 @@ impl Surroundings<'_> {
 /// Charges for new room. The message names no one, since it goes to the client.
 pub fn charge(quota: &Quota, bytes: u64) -> io::Result<Option<Charge<'_>>> {
     (bytes > 0).then(|| quota.charge(bytes)).transpose().map_err(|full| {
-        let message = format!("the {}'s quota of {} bytes is full", full.name(), full.limit());
+        let limit = unladen_sys::show_size(full.limit());
+        let message = format!("the {}'s quota of {limit} is full", full.name());
         io::Error::new(io::ErrorKind::QuotaExceeded, message)
     })
 }

@@ -1,5 +1,7 @@
 //! Sizes as people type them. Every unit is a power of 1,024, as it is for `mount` and `truncate`.
 
+pub use unladen_sys::show_size as show;
+
 use crate::error::{Error, Result};
 
 /// Takes `16G`, `16g`, `16GiB` and `1.5G` alike.
@@ -12,14 +14,6 @@ pub fn parse(text: &str) -> Result<u64> {
     parsed.ok_or_else(|| {
         Error::new(format_args!("{text:?} is not a size")).way_out("write it like 512M or 1.5G")
     })
-}
-
-/// A size to one decimal place, for messages.
-pub fn show(bytes: u64) -> String {
-    let power = bytes.checked_ilog(1024).unwrap_or(0);
-    let amount = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
-    let unit = ["B", "K", "M", "G", "T", "P", "E"][power as usize];
-    format!("{}{unit}", amount.trim_end_matches(".0"))
 }
 
 #[cfg(test)]
@@ -39,10 +33,5 @@ mod tests {
         for text in ["", "G", "-1G", "1,5G", "50%", "16Q", "99999999E", "1.2.3"] {
             assert!(parse(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn sizes_are_shown_in_the_largest_unit() {
-        assert_eq!([0, 1000, 10 << 20, 3 << 29].map(show), ["0B", "1000B", "10M", "1.5G"]);
     }
 }

@@ -16,16 +16,21 @@ use super::{frames, json, service};
 use crate::program::{self, FAILED, NO_COMMAND, Refusal};
 use crate::run::Outcome;
 
-const USAGE: &str = "\
+const HELP: &str = "\
+Have the standing rootwrap service run a command, with no sudo
+
 Usage: unladen-rootwrap-client SOCKET COMMAND...
        unladen-rootwrap-client --batch [--keep-going] SOCKET
 
 A batch is read from standard input, a command on each line: [WORD...] or
-{\"argv\": [WORD...], \"stdin\": TEXT}. Each gets a line of JSON on standard output.";
+{\"argv\": [WORD...], \"stdin\": TEXT}. Each gets a line of JSON on standard output.
+
+Example:
+  unladen-rootwrap-client /run/neutron-rootwrap.sock ip netns list";
 
 /// The whole of the client.
 pub fn main() -> ExitCode {
-    program::main(run)
+    program::main(HELP, run)
 }
 
 fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
@@ -37,9 +42,8 @@ fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
         ([], [socket, words @ ..]) if !words.is_empty() => one(socket, words),
         ([b"--batch"], [socket]) => batch(socket, false),
         ([b"--batch", b"--keep-going"], [socket]) => batch(socket, true),
-        ([b"--help" | b"-h"], []) => Ok(writeln!(io::stdout(), "{USAGE}").map_or(FAILED, |()| 0)),
-        ([], _) => Err(Refusal::new(NO_COMMAND, format!("No command specified\n{USAGE}"))),
-        _ => Err(Refusal::new(NO_COMMAND, format!("cannot take {arguments:?}\n{USAGE}"))),
+        ([], _) => Err(Refusal::new(NO_COMMAND, "No command specified; see --help")),
+        _ => Err(Refusal::new(NO_COMMAND, format!("cannot take {arguments:?}; see --help"))),
     }
 }
 
@@ -62,7 +66,7 @@ fn batch(socket: &OsStr, keep_going: bool) -> Result<u8, Refusal> {
     let orders = match io::stdin().take(frames::LARGEST + 1).read_to_end(&mut text) {
         Ok(size) if size as u64 <= frames::LARGEST => calls::parse_lines(&text),
         Ok(_) => Err(format!("it is over {} MiB", frames::LARGEST >> 20)),
-        Err(error) => Err(error.to_string()),
+        Err(error) => Err(reason(error)),
     };
     let unread =
         |why| Refusal::new(NO_COMMAND, format!("nothing was run, for a fault in the batch: {why}"));
@@ -80,7 +84,7 @@ fn batch(socket: &OsStr, keep_going: bool) -> Result<u8, Refusal> {
     {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Refusal::new(
             FAILED,
-            format!("the batch ran, but its results cannot be written: {error}"),
+            format!("the batch ran, but its results cannot be written: {}", reason(error)),
         )),
         _ => Ok(outcomes.iter().flatten().map(Outcome::exit_status).find(|&s| s != 0).unwrap_or(0)),
     }

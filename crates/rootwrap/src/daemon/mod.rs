@@ -19,9 +19,20 @@ use std::process::ExitCode;
 
 use crate::program::{self, FAILED, NO_COMMAND, Refusal};
 
+const HELP: &str = "\
+Run the commands that clients send, if the filters that CONF names allow them
+
+Usage: unladen-rootwrap-daemon [--listen SOCKET] CONF
+
+With --listen it is a standing service for unladen-rootwrap-client. Without, it serves the
+oslo.rootwrap client that started it.
+
+Example:
+  unladen-rootwrap-daemon --listen /run/neutron-rootwrap.sock /etc/neutron/rootwrap.conf";
+
 /// The whole of the daemon.
 pub fn main() -> ExitCode {
-    program::main(serve)
+    program::main(HELP, serve)
 }
 
 fn serve(program: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {

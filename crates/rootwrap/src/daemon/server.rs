@@ -176,7 +176,7 @@ impl<'a> Server<'a> {
         protocol: &impl Protocol,
         most: usize,
     ) -> Result<(), Reply> {
-        let failed = |error: io::Error| Reply::Failed(error.to_string());
+        let failed = |error: io::Error| Reply::Failed(unladen_sys::reason(error));
         let uid = unladen_sys::network::peer(stream.as_fd()).map_err(failed)?.uid;
         let state = self.state();
         if !protocol.admits(uid) && !state.named.contains(&uid) {

@@ -6,6 +6,7 @@ use netlink_packet_core::{NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_REQUEST, NetlinkMessa
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
 use netlink_sys::protocols::NETLINK_ROUTE;
+use unladen_sys::reason;
 
 use crate::run::Outcome;
 
@@ -56,7 +57,9 @@ impl Socket {
         self.send(message, NLM_F_ACK | flags)?;
         Ok(match self.0.recv_from_full() {
             Ok((reply, _)) => acknowledgement(&reply),
-            Err(error) => Outcome::complaint(REFUSED, format!("netlink receive error {error}\n")),
+            Err(error) => {
+                Outcome::complaint(REFUSED, format!("netlink receive error {}\n", reason(error)))
+            }
         })
     }
 
@@ -82,7 +85,7 @@ fn acknowledgement(reply: &[u8]) -> Outcome {
         (0, "") => Outcome::default(),
         (0, _) => Outcome::complaint(0, format!("Warning: {explanation}{stop}\n")),
         (_, "") => {
-            let error = unladen_sys::reason(io::Error::from_raw_os_error(code));
+            let error = reason(io::Error::from_raw_os_error(code));
             Outcome::complaint(REFUSED, format!("RTNETLINK answers: {error}\n"))
         }
         _ => Outcome::complaint(REFUSED, format!("Error: {explanation}{stop}\n")),
