@@ -117,6 +117,20 @@ print(alert[0], bare.is_closed())""#,
         .says("Revoked");
     }
 
+    #[needs(NBDINFO)]
+    fn a_failed_handshake_is_explained_even_as_the_server_ends(sh: &Shell) {
+        sh.prints(
+            r#"for name in ours other; do unladen disk certs $name --host localhost 2>&-; done; cp ours/ca-cert.pem other
+            # On one CPU the client is often gone before the connection's thread goes on.
+            taskset -pc $(grep -oP 'Cpus_allowed_list:\s\K\d+' /proc/self/status) $$ >/dev/null
+            for _ in {1..30}; do
+                unladen disk serve --size 1M -U sock --tls-certificates ours --tls-verify-peer \
+                    --run 'exec nbdinfo "nbds+unix://?socket=sock&tls-certificates=other&tls-verify-peer=false" 2>&-' 2>&1 || :
+            done | grep -c 'ended connection'"#,
+            "30",
+        );
+    }
+
     fn bad_certificates_are_named_and_none_is_ever_replaced(sh: &Shell) {
         sh.prints("unladen disk certs pki --host a.example; cp -r pki before
             unladen disk certs pki --host a.example; diff -r pki before", "");

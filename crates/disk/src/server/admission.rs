@@ -120,9 +120,9 @@ impl Connections {
         for entry in table.greeting.values().chain(table.admitted.values()) {
             let _ = shutdown(&entry.socket, how);
         }
-        drop(
-            self.departure.wait_timeout_while(table, patience, |table| !table.admitted.is_empty()),
-        );
+        // A handshake that has failed has yet to say why.
+        let has_any = |table: &mut Table| !table.admitted.is_empty() || !table.greeting.is_empty();
+        drop(self.departure.wait_timeout_while(table, patience, has_any));
     }
 
     pub fn census(&self) -> Census {
