@@ -77,8 +77,8 @@ impl Attachment {
                 supervisor.cut_off();
                 return Ok(());
             }
-            line.tell(&Event::Attached(device.clone()));
             let _ = std::env::set_current_dir("/");
+            let announce = || line.tell(&Event::Attached(device.clone()));
             let log = |text: String| {
                 let line =
                     format!("<4>unladen: {}: {}\n", device.path.display(), text.escape_debug());
@@ -87,7 +87,7 @@ impl Attachment {
                     .open("/dev/kmsg")
                     .and_then(|mut log| log.write_all(line.as_bytes()));
             };
-            stop.supervise(supervisor, &log).inspect_err(|error| log(error.to_string()))
+            stop.supervise(supervisor, announce, &log).inspect_err(|error| log(error.to_string()))
         };
         Helper::start(work, notice).map(|(_, device)| device)
     }
@@ -98,9 +98,11 @@ impl Attachment {
         let stop = Stop::start()?;
         let (supervisor, device) =
             self.connect(&|text| notice(&text)).inspect_err(|_| inherited.restore())?;
-        attached(&device);
-        let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        stop.supervise(supervisor, &|text| notice(&text))
+        let announce = || {
+            attached(&device);
+            let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        };
+        stop.supervise(supervisor, announce, &|text| notice(&text))
     }
 
     fn connect(&self, notice: &dyn Fn(String)) -> Result<(Supervisor, Device)> {

@@ -46,8 +46,15 @@ impl Stop {
         Ok(Self { device, done, flushed })
     }
 
-    pub fn supervise(self, mut supervisor: Supervisor, notice: &dyn Fn(String)) -> Result<()> {
+    /// Whoever hears `announce` may signal at once, so by then the device is known.
+    pub fn supervise(
+        self,
+        mut supervisor: Supervisor,
+        announce: impl FnOnce(),
+        notice: &dyn Fn(String),
+    ) -> Result<()> {
         let _ = self.device.set(supervisor.slot.index);
+        announce();
         let outcome = supervisor.watch(self.done.as_fd(), notice);
         supervisor.cut_off();
         let flushed = self.flushed.try_recv().unwrap_or(Ok(()));
