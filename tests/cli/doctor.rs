@@ -8,6 +8,9 @@ use crate::harness::{Shell, cases};
 use crate::privileges::SUDOERS;
 use crate::sweeps::GUEST;
 
+/// `in_time COMMAND...` runs a doctor again if a busy host made it give up on a measurement.
+const IN_TIME: &str = r#"in_time() { for _ in 1 2 3; do "$@"; grep -qE '(took|taken|takes) over' report || return 0; done; }"#;
+
 /// The entries of a list in the file `report` that have this value for this key.
 fn entries(sh: &Shell, list: &str, key: &str, value: &str) -> Vec<Value> {
     let report = sh.json("report");
@@ -26,7 +29,7 @@ fn is_allowed(sh: &Shell, command: &str) -> bool {
 cases! {
     #[needs(Root, UserNamespaces)]
     fn root_gets_every_measurement_and_nothing_is_left_behind(sh: &Shell) {
-        sh.prints("mkdir d; ulimit -n 1024; unladen doctor --dir d --json report >&2; ls -A d", "")
+        sh.prints(&format!("{IN_TIME}; mkdir d; ulimit -n 1024; in_time unladen doctor --dir d --json report >&2; ls -A d"), "")
             .says("open-files: no action needed")
             .says("1  separate")
             .says("█")
@@ -58,7 +61,7 @@ cases! {
 
     #[needs(Root, Tool("sudo"), Tool("ip"))]
     fn many_interfaces_slow_sudo_until_the_remedy_is_pasted(sh: &Shell) {
-        let crowded = "unshare -n sh -ec 'seq -f \"link add a%g type veth\" 500 | ip -b -; unladen doctor --json report' >&2";
+        let crowded = format!("{IN_TIME}; in_time unshare -n sh -ec 'seq -f \"link add a%g type veth\" 500 | ip -b -; unladen doctor --json report' >&2");
         sh.prints(&format!("{SUDOERS}; {crowded}"), "").says("(1,001 here)");
         let remedy = entries(sh, "findings", "kind", "interface-dump")[0]["remedy"].clone();
         sh.prints(&format!("{SUDOERS}; echo 'root ALL = ALL' >>/etc/sudoers; {} >&2; {crowded}", remedy.as_str().unwrap()), "")
@@ -102,7 +105,8 @@ cases! {
 
     #[needs(Docker, Tool("busybox"))]
     fn it_works_in_a_default_container(sh: &Shell) {
-        sh.prints(&format!("{IMAGE} docker run --rm --network none --entrypoint /bin/unladen $image doctor --json - >report"), "")
+        sh.prints(&format!("{IMAGE} {IN_TIME}
+            in_time eval 'docker run --rm --network none --entrypoint /bin/unladen $image doctor --json - >report'"), "")
             .says("sudo is not installed")
             .says("no Python rootwrap");
         assert!(is_allowed(sh, "weigh") && is_allowed(sh, "run --short-sweeps") && !is_allowed(sh, "run --scratch"));

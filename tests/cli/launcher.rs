@@ -102,7 +102,7 @@ cases! {
 
     fn a_stopped_group_can_be_continued_through_unladen_alone(sh: &Shell) {
         sh.prints(
-            r#"mkfifo go; setsid unladen run -q --fast -- sh -c 'echo $$ >pid; cat go' &
+            r#"mkfifo go; setsid unladen run -q --fast -- sh -c 'echo $$ >pid; exec cat go' &
             await test -s pid; kill -STOP -- -$!; await stopped $(<pid)
             kill -CONT $!; await eval '! stopped $(<pid)'
             kill -CONT -- -$!; echo went on >go; wait $!"#,

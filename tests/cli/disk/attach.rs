@@ -135,10 +135,10 @@ cases! {
     fn a_disk_that_is_gone_fails_the_job_and_says_so(sh: &Shell) {
         sh.prints(
             &in_guest(r#"
-            options='--size 64M --temporary --grace 3s'; serve_remotely $options
+            options='--size 64M --temporary'; serve_remotely $options --grace 60s
             start_churning store=$uri; kill -9 $server; wait $server || :; serve_remotely $options
             status wait $job; await none_attached
-            unladen disk certs pki --host 10.9.0.1 2>&-; stop; serve_remotely $options --tls-certificates pki
+            unladen disk certs pki --host 10.9.0.1 2>&-; stop; serve_remotely $options --grace 3s --tls-certificates pki
             unladen run --scratch "w,store=nbds://10.9.0.1/?tls-certificates=$PWD/pki" -- sh -c 'echo x >w/x; touch up; exec sleep 100' &
             until [ -e up ] || gone $!; do sleep 0.2; done; unladen disk detach --force $(dirname /sys/block/nbd*/pid | cut -d/ -f4)
             status wait $!; await none_attached

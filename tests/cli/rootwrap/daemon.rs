@@ -18,7 +18,7 @@ for stdin in (data, os.fsdecode(data)):
 assert client.execute(["sh", "-c", "printf %s \"$0\"", "é😀\udcff"])[1] == "é😀\udcff"
 print(client.execute(["sh", "-c", "exit 3"], data), client.execute(["sh", "-c", "cat; kill -9 $$"]))
 print(client.execute(["rm"]), client.execute(["gone"]), client.execute([]), client.execute(["sh", "\0"]))
-print(client.execute(["sh", "-c", "(sleep 0.2; echo late) & grep SigBlk /proc/self/status; ls /proc/$$/fd"])[1])
+print(client.execute(["sh", "-c", "grep SigBlk /proc/self/status; ls /proc/$$/fd; (sleep 0.2; echo late) &"])[1])
 process, directory = client._process, os.path.dirname(client._manager.address)
 in_background(lambda: print(client.execute(["sh", "-c", "echo $PPID"])[1] == f"{{process.pid}}\n")).join()
 client._finalize()

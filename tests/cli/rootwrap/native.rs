@@ -40,6 +40,7 @@ cases! {
             ask ip netns exec a ip -o link show | cmp - <(ip netns exec a ip -o link show); cat started
             private /etc; mkdir -p /etc/netns/a; echo own >/etc/netns/a/hostname; ask ip netns exec a sh -c 'cat /etc/hostname'
             status ask ip netns exec none sh -c :
+            await eval '[ $(ls /proc/$service/task | wc -l) = 1 ]'
             readlink /proc/$service/task/*/ns/{net,mnt} /proc/self/ns/{net,mnt} | sort -u | wc -l"#),
             "far0 lo 32 -o link show own 255 2",
         )

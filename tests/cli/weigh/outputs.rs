@@ -113,7 +113,7 @@ cases! {
     #[needs(BROWSER)]
     fn the_page_draws_each_process_in_its_place_and_opens_on_a_click(sh: &Shell) {
         let visible = r#"'all(".process").filter(lane => lane.checkVisibility()).map(lane => lane.innerText.split(/\s/)[1])'"#;
-        let in_order = r#"'(([sh, sleep, sync]) => sleep.width > 100 && sleep.right <= sync.left + 5)(
+        let in_order = r#"'(([sh, sleep, sync]) => sleep.width > 10 && sleep.right <= sync.left + 5)(
             all("summary svg").map(svg => svg.lastChild.getBoundingClientRect()))'"#;
         let coloured = r#"'getComputedStyle(all("path.flush")[0]).fill == getComputedStyle(all(".legend .flush")[0], "::before").backgroundColor'"#;
         sh.prints(

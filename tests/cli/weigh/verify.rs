@@ -56,7 +56,7 @@ cases! {
 
     #[needs(ROOM)]
     fn later_runs_that_do_other_work_verify_nothing(sh: &Shell) {
-        let script = format!("{SWEEPING}; unladen weigh --verify --runs 3 --json report -- bash <job");
+        let script = format!("{SWEEPING}; echo sleep 3 >>job; unladen weigh --verify --runs 3 --json report -- bash <job");
         sh.prints(&script, "").says("nothing was verified").says("--short-sweeps=bash -- bash");
         assert!(sh.json("report")["comparison"].is_null());
     }
