@@ -42,6 +42,8 @@ pub struct Formatter {
     signals: Inherited,
     state: Mutex<State>,
     changed: Condvar,
+    /// The process groups of the runs under way. `None` once the server is ending.
+    groups: Mutex<Option<Vec<Pid>>>,
 }
 
 #[derive(Default)]
@@ -49,14 +51,14 @@ struct State {
     spare: Option<ExistingFile>,
     wants_spare: bool,
     running: usize,
-    groups: Vec<Pid>,
 }
 
 impl Formatter {
     pub fn new(storage: &Storage, size: u64, signals: Inherited) -> Option<Self> {
         let (format, label) = (storage.mkfs.clone()?, storage.label.clone());
         let (state, changed) = Default::default();
-        Some(Self { format, label, size, directory: storage.directory(), signals, state, changed })
+        let (directory, groups) = (storage.directory(), Mutex::new(Some(Vec::new())));
+        Some(Self { format, label, size, directory, signals, state, changed, groups })
     }
 
     pub fn image(&self) -> Result<ExistingFile> {
@@ -110,7 +112,7 @@ impl Formatter {
 
     /// For the server's end, since a command's own children would outlive it.
     pub fn kill_all(&self) {
-        for &group in &self.state.locked().groups {
+        for group in self.groups.locked().take().unwrap_or_default() {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }
@@ -191,15 +193,25 @@ impl Formatter {
     fn finish(&self, command: &mut Command) -> io::Result<(ExitStatus, String)> {
         let output = in_memory()?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-        let child = end_with_parent(self.signals.pass_to(command)).process_group(0).spawn()?;
+        let child = self.start(command)?;
         let group = Pid::from_child(&child);
-        self.state.locked().groups.push(group);
         let status = wait_with_patience(child);
-        self.state.locked().groups.retain(|&other| other != group);
+        if let Some(groups) = &mut *self.groups.locked() {
+            groups.retain(|&other| other != group);
+        }
         let length = output.metadata()?.len();
         let mut last = vec![0; length.min(OUTPUT_READ) as usize];
         output.read_exact_at(&mut last, length.saturating_sub(OUTPUT_READ))?;
         Ok((status?, String::from_utf8_lossy(&last).into()))
+    }
+
+    /// Under the lock, so that [`kill_all`](Self::kill_all) misses no run that has begun.
+    fn start(&self, command: &mut Command) -> io::Result<Child> {
+        let mut groups = self.groups.locked();
+        let groups = groups.as_mut().ok_or_else(|| io::Error::other("the server is ending"))?;
+        let child = end_with_parent(self.signals.pass_to(command)).process_group(0).spawn()?;
+        groups.push(Pid::from_child(&child));
+        Ok(child)
     }
 }
 
