@@ -31,13 +31,14 @@ cases! {
 
     #[needs(Root, PRIVATE_ETC, Tool("mmdebstrap"), Tool("sudo"), Tool("newuidmap"))]
     fn mmdebstrap_keeps_its_setuid_helper_for_an_ordinary_user(sh: &Shell) {
+        // Without --ignore-zeros, tar leaves at the end marker and the padding after it meets a closed pipe.
         sh.prints(
             r#"private /etc /usr/local; cp ../bin/unladen $PROJECT/integrations/debian/unladen-as-me /usr/local/bin
             echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test; echo nobody:200000:65536 | tee -a /etc/subuid >>/etc/subgid
             mkdir -p p/DEBIAN p/srv; echo data >p/srv/file; printf '%s\n' 'Package: tiny' 'Version: 1' 'Architecture: all' 'Maintainer: unladen' 'Description: tiny' >p/DEBIAN/control
             dpkg-deb --root-owner-group -b p tiny.deb >&2; (dpkg-deb -f tiny.deb; echo "Filename: tiny.deb"; echo "Size: $(stat -c %s tiny.deb)"; echo "SHA256: $(sha256sum <tiny.deb | cut -c-64)") >Packages
             ordinary unladen-as-me mmdebstrap --mode=unshare --variant=extract --include=tiny --setup-hook='grep -c "^Seccomp:.2" /proc/self/status >"$1/filtered"' \
-                '' - "deb [trusted=yes] copy://$PWD ./" | tar -xO ./filtered ./srv/file"#,
+                '' - "deb [trusted=yes] copy://$PWD ./" | tar --ignore-zeros -xO ./filtered ./srv/file"#,
             "1 data",
         );
     }
