@@ -38,7 +38,7 @@ It changes nothing, needs no root, and takes under 10 seconds.")]
     #[command(after_help = "\
 Examples:
   unladen run --fast -- rpm --root /srv/root -i *.rpm
-  unladen run --scratch build,size=8G --keep build/out -- make -C build
+  unladen run --scratch build --keep build/out -- make -C build
   unladen run --plan unladen.toml --dry-run
 
 The exit status is the job's, or 125 if unladen failed, 126 if the command could not be executed \
@@ -49,9 +49,9 @@ and 127 if it was not found.")]
     #[command(after_help = "\
 Examples:
   unladen compare --fast -- ./install-packages
-  unladen compare --scratch build --prepare 'make clean' --json - -- make
+  unladen compare --fast --prepare 'make clean' --json - -- make
 
-Runs without the plan change real files, also under a --scratch directory.")]
+Each run starts on a fresh copy of every --scratch directory, so its real files stay as they are.")]
     Compare(crate::compare::Options),
 
     /// Serve disposable disks to builds over NBD, attach them, and learn from their logs

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
@@ -55,10 +54,9 @@ pub fn launcher() -> anyhow::Result<PathBuf> {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
-    let launcher = launcher()?;
     if std::process::id() == 1 {
         // The kernel spares PID 1 from Ctrl-C and `docker stop`, so we run as a job of our own.
-        let again = [launcher.clone().into()].into_iter().chain(std::env::args_os().skip(1));
+        let again = [launcher()?.into()].into_iter().chain(std::env::args_os().skip(1));
         Launch::prepare(&Plan::default())?.supervise(&again.collect::<Vec<_>>())?.exit();
     }
     let plan = options.plan.into_plan(("--json", options.json.as_deref()))?;
@@ -75,7 +73,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         messages::notice("the plan is empty, so both sides are the same; try --fast");
     }
 
-    let mut trial = Trial::new(launcher, plan, options.command);
+    let mut trial = Trial::new(plan, options.command);
     trial.runs = options.runs;
     trial.prepare = options.prepare;
     trial.show_output = options.show_output;
@@ -87,8 +85,9 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Err(error) => {
-            if let CompareError::Failed { last_output, .. } = &error {
+            if let CompareError::Failed { last_output, afterwards, .. } = &error {
                 last_output.lines().for_each(|line| messages::line(messages::inert(line)));
+                afterwards.iter().for_each(messages::notice);
             }
             messages::error(&error);
             Ok(error.exit_status().into())
@@ -101,15 +100,14 @@ fn run_with_progress(trial: &Trial) -> Result<Comparison, CompareError> {
     let bar = if trial.show_output { ProgressBar::hidden() } else { ProgressBar::new(total) };
     let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len} runs, {eta} left");
     bar.set_style(style.expect("the template is valid"));
-    bar.enable_steady_tick(Duration::from_secs(1));
     let mut done = 0;
-    let outcome = trial.run(|side| {
-        bar.set_position(done);
+    let outcome = trial.run(|side, runs_done| {
+        done = runs_done;
+        bar.set_position(done as u64);
         bar.set_message(label(side));
-        done += 1;
     });
     bar.finish_and_clear();
-    if matches!(outcome, Err(CompareError::Failed { .. })) && done > 1 && trial.prepare.is_none() {
+    if matches!(outcome, Err(CompareError::Failed { .. })) && done > 0 && trial.prepare.is_none() {
         messages::notice("an earlier run may have changed its files; reset them with --prepare");
     }
     outcome
@@ -132,6 +130,11 @@ fn summary(comparison: &Comparison) -> String {
     };
     let gap = seconds((baseline - planned).abs());
     let verdict = match comparison.speedup {
+        _ if let Some(difference) = &comparison.other_work => {
+            format!(
+                "no verdict, since the runs did not do the same work: {difference}; reset the job with --prepare"
+            )
+        }
         _ if !comparison.significant && comparison.planned_runs_seconds.len() < 5 => {
             "no measurable difference, but so few runs can miss one; raise --runs".into()
         }

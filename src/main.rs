@@ -4,6 +4,7 @@ mod cli;
 mod compare;
 mod disk;
 mod doctor;
+mod environment;
 mod generate;
 mod html;
 mod messages;

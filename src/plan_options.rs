@@ -11,7 +11,7 @@ use crate::output::refuse_clashes;
 #[derive(Args)]
 #[command(next_help_heading = "Plan options")]
 pub struct PlanOptions {
-    /// The usual remedies: --nofile auto --short-sweeps --flush defer
+    /// The usual remedies: --short-sweeps --flush defer, and open-files limits of at most 1048576
     #[arg(long)]
     fast: bool,
 
@@ -39,8 +39,8 @@ pub struct PlanOptions {
     #[arg(long, value_name = "PATH")]
     keep_flush: Vec<PathBuf>,
 
-    /// Show the job DIR's contents, and throw away what it writes there; dir=PATH places a disk
-    /// store, copy=true copies DIR into the store in place of an overlay, store=URI may be repeated,
+    /// Show the job DIR's contents, and throw away what it writes there; the store is on disk
+    /// by default, dir=PATH places it, copy=true copies DIR into the store in place of an overlay, store=URI may be repeated,
     /// and trust=true has --keep copy set-id bits, capabilities and devices from such a store
     #[arg(
         long,
@@ -49,7 +49,7 @@ pub struct PlanOptions {
     )]
     scratch: Vec<Scratch>,
 
-    /// Copy PATH out of its scratch directory afterwards, atomically and durably
+    /// Copy PATH out of its scratch directory, atomically and durably; a failed job's goes beside an old one
     #[arg(long, value_name = "PATH")]
     keep: Vec<PathBuf>,
 

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use clap::Args;
 use unladen_job::{Error, Launch, Plan};
 
-use crate::messages;
 use crate::output::Output;
 use crate::plan_options::PlanOptions;
+use crate::{environment, messages};
 
 #[derive(Args)]
 pub struct Options {
@@ -25,6 +25,9 @@ pub struct Options {
     #[arg(long, short)]
     quiet: bool,
 
+    #[arg(long, value_name = "N", help = environment::HELP)]
+    env_fd: Option<i32>,
+
     /// The job
     #[arg(required_unless_present = "dry_run", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -35,7 +38,9 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
-    let plan = options.plan.into_plan(("--report", options.report.as_deref()))?;
+    options.env_fd.map(environment::replace_from).transpose()?;
+    let mut plan = options.plan.into_plan(("--report", options.report.as_deref()))?;
+    plan.keeps_environment = options.env_fd.is_some();
     if options.dry_run {
         options.report.as_deref().map(Output::check).transpose()?;
         return dry_run(&plan);

@@ -16,7 +16,7 @@ use unladen_job::Error;
 use unladen_weigh::{Scale, Trial, Weighing};
 
 use self::files::FileOptions;
-use crate::{compare, messages};
+use crate::{compare, environment, messages};
 
 #[derive(Args)]
 pub struct Options {
@@ -42,6 +42,9 @@ pub struct Options {
     #[arg(long, value_name = "USER[:GROUP]")]
     user: Option<String>,
 
+    #[arg(long, value_name = "N", help = environment::HELP)]
+    env_fd: Option<i32>,
+
     /// The job
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -52,9 +55,11 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
+    options.env_fd.map(environment::replace_from).transpose()?;
     let files = options.files.reserve()?;
     let mut scale = Scale::new(options.command);
     scale.user = options.user;
+    scale.keeps_environment = options.env_fd.is_some();
     scale.prepare = options.prepare;
     scale.keep_timeline = files.need_timeline();
     scale.notices().iter().for_each(messages::notice);

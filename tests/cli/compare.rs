@@ -1,7 +1,8 @@
 //! `unladen compare`.
 
-use crate::harness::Need::{Root, Tool};
+use crate::harness::Need::{LoopDevices, Root, Tool};
 use crate::harness::cases;
+use crate::scratch::{USER, on_each_store};
 
 cases! {
     fn the_sides_interleave_and_only_one_has_the_plan(sh: &Shell) {
@@ -35,6 +36,38 @@ cases! {
         sh.prints("status unladen compare --prepare 'exit 6' -- true", "6").says("--prepare failed");
         sh.prints("status unladen compare --fast -- mkdir once", "1").says("reset them with --prepare");
         sh.prints("status unladen compare -- ./absent", "127");
+    }
+
+    #[needs(USER)]
+    fn every_run_starts_from_the_real_files_and_leaves_them_alone(sh: &Shell) {
+        let script = r#"mkdir -p s/out; echo precious >s/db; echo old >s/out/f; echo stale >s/object
+            before=$(find s -printf '%p %s %T@\n'); cd s
+            unladen compare --runs 2 --scratch .,$store --keep out --prepare 'rm object; echo prepared >>db' -- \
+                sh -ec 'echo $(ls) $(cat db out/f) >>../seen; rm db; echo new >out/f'
+            cd ..; uniq -c seen; [ "$before" = "$(find s -printf '%p %s %T@\n')" ]"#;
+        for who in ["", "ordinary"] {
+            on_each_store(sh, who, script, "4 db out precious prepared old");
+        }
+        sh.prints("mkdir s; status unladen compare --scratch s --prepare 'rmdir s' -- true; ls -d s", "1 s")
+            .says("can empty but not remove");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn the_baseline_pays_for_the_directorys_own_disk(sh: &Shell) {
+        sh.prints(
+            "image_disk d; unladen compare --runs 1 --scratch d,store=memory -- sh -c 'touch d/f; stat -c %d d/f >>seen'
+            grep -nx $(stat -c %d d) seen | cut -d: -f1; ls -A d",
+            "1 lost+found",
+        );
+    }
+
+    fn runs_that_did_other_work_get_no_verdict(sh: &Shell) {
+        for work in ["head -c 1M /dev/zero >f", "for _ in $(seq 200); do /bin/true; done", "sleep 1"] {
+            let script = format!("rm -f done; unladen compare --runs 3 --fast --json result -- sh -c '[ -e done ] || {{ {work}; : >done; }}'");
+            sh.prints(&script, "").says("no verdict, since the runs did not do the same work");
+            let result = sh.json("result");
+            assert!(result["significant"] == false && result["other_work"].is_string(), "{result}");
+        }
     }
 
     fn a_plan_that_cannot_be_had_stops_it_before_any_run(sh: &Shell) {

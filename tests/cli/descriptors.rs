@@ -1,6 +1,6 @@
 //! `--nofile` and `--close-fds`.
 
-use crate::harness::Need::Tool;
+use crate::harness::Need::{Other, Tool};
 use crate::harness::cases;
 
 const LIMITS: &str = "-- sh -c 'ulimit -Sn; ulimit -Hn'";
@@ -17,6 +17,12 @@ cases! {
         ] {
             sh.prints(&format!("prlimit -n900:1000 unladen run {options} {LIMITS}"), expected);
         }
+    }
+
+    #[needs(Other("a hard limit of 16384 open files", "ulimit -n 16384"))]
+    fn fast_lowers_no_ordinary_limit_and_auto_does(sh: &Shell) {
+        sh.prints(&format!("prlimit -n16384:16384 unladen run -q --fast {LIMITS}"), "16384 16384");
+        sh.prints(&format!("prlimit -n16384:16384 unladen run -q --fast --nofile auto {LIMITS}"), "8192 16384");
     }
 
     fn the_environment_sets_limits_unless_a_flag_does(sh: &Shell) {

@@ -30,6 +30,20 @@ cases! {
     }
 
     #[needs(Docker, Tool("busybox"))]
+    fn jobs_on_the_default_scratch_may_write_more_than_there_is_memory(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"{IMAGE} mkdir volume
+                docker run --rm --network none -m 128m --memory-swap 128m --cap-add SYS_ADMIN --security-opt apparmor=unconfined \
+                    -v $PWD/volume:/v $image -- sh -c 'for n in 1 2 3; do
+                        (unladen run --scratch /v -- busybox dd if=/dev/zero of=/v/f bs=1M count=100; echo $?) &
+                    done; wait'; ls -A volume"#
+            ),
+            "0 0 0",
+        );
+    }
+
+    #[needs(Docker, Tool("busybox"))]
     fn it_is_a_good_pid_1(sh: &Shell) {
         sh.prints(
             &format!(

@@ -66,9 +66,11 @@ cases! {
         for (name, plan, job) in [
             ("a", "--flush defer", "echo data | dd of=a/f conv=fsync status=none"),
             ("b", "--flush defer", "echo data >b/f; sync"),
-            ("e", "--fast", "echo data >e/f"),
+            ("e", "--fast", "echo data >e/f; sync -f e"),
+            ("g", "--fast", "echo data >g/t; sync g/t; mv g/t g/f; sync g"),
+            ("h", "--fast", "echo da >h/f; sync h/f; sleep 1.5; echo data >h/f; sync h/f"),
             ("c", "--flush drop", "echo data >c/f"),
-            ("d", "--flush defer", "unshare -m sh -c \"echo data >d/f; sync d/f\""),
+            ("d", "--flush defer", "unshare -m sh -c \"echo data >d/f; sync d/f d\""),
         ] {
             sh.prints(&format!("disk {name}; unladen run {plan} -- sh -c '{job}'; on_disk {name} f"), "data");
         }
@@ -83,15 +85,120 @@ cases! {
     }
 
     #[needs(Root, LoopDevices)]
-    fn a_job_can_unmount_what_it_flushed(sh: &Shell) {
-        sh.prints("disk d; unladen run --fast -- bash -c 'flush d/f; umount d'", "ok").says("unmounted");
+    fn a_write_error_under_an_overlay_fails_the_run_even_if_another_program_saw_it_first(sh: &Shell) {
+        sh.prints(
+            "failing_disk d; mkdir lower o; mount -t overlay -o lowerdir=lower,upperdir=d/a,workdir=d/b o o; mkfifo go
+            status unladen run --fast -- bash -c 'flush o/f; cat go' &
+            exec 7>go; sync -f d 2>/dev/null || :; exec 7>&-; wait",
+            "ok 125",
+        )
+        .says("work/o/f failed");
+    }
+
+    #[needs(Root, LoopDevices, PYTHON)]
+    fn a_file_that_gets_its_name_after_its_flush_is_flushed(sh: &Shell) {
+        let job = "import os, time; f = os.open('d', os.O_TMPFILE | os.O_RDWR); os.write(f, b'data'); os.fsync(f)\n\
+            time.sleep(0.3); os.link(str(f), 'd/f', src_dir_fd=os.open('/proc/self/fd', 0))";
+        sh.prints(&format!("failing_disk d; status unladen run --fast -- python3 -c \"{job}\""), "125").says("final flush");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_job_does_not_get_another_programs_errors(sh: &Shell) {
+        for outer in ["", "unladen run --fast --"] {
+            let script = format!(
+                "cd $(mktemp -d -p .); failing_disk e; head -c 64k /dev/zero >e/other; cd e
+                status {outer} unladen run --fast -- bash -c 'flush ../f'"
+            );
+            sh.prints(&script, "ok 0");
+        }
+    }
+
+    #[needs(Tool("strace"))]
+    fn only_what_was_skipped_is_flushed(sh: &Shell) {
+        let run = "strace -fy -o trace -e status=successful -e trace=sync,syncfs,fsync unladen run -q --fast --";
+        let flushed = r"grep -oP '\w*sync\w*\(\K[^)]*' trace | sed 's|.*/||; s/^$/everything/' | sort -u || :";
+        sh.prints(&format!("{run} sh -c 'echo data >f'; {flushed}"), "");
+        sh.prints(&format!("{run} sh -c 'echo data | tee f >g; sync g'; {flushed}"), "g>");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_job_can_unmount_or_remount_what_it_flushed(sh: &Shell) {
+        sh.prints(
+            "disk d; mkdir bound; unladen run --fast -- bash -ec '
+                mount --bind d bound; flush bound/f; umount bound
+                flush d/g; rm d/g; mount -o remount,ro d; mount -o remount,rw d; flush d/f; umount d'",
+            "ok ok ok",
+        )
+        .is_silent();
+        sh.prints("failing_disk e; status unladen run --fast -- bash -ec 'flush e/f; umount e'", "ok 125");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn what_the_job_deletes_does_not_fill_its_disk(sh: &Shell) {
+        sh.prints(
+            "disk d; mount -o remount,size=80M d.image; unladen run --fast -- bash -ec '
+                for size in 40M $(yes 1M | head -n 100) 40M; do
+                    dd if=/dev/zero of=d/f bs=$size count=1 conv=fsync status=none; rm d/f
+                done'",
+            "",
+        )
+        .is_silent();
+    }
+
+    #[needs(PYTHON)]
+    fn a_flushed_file_can_be_run_and_locked_and_keeps_its_lease(sh: &Shell) {
+        sh.prints(
+            r#"unladen run -q --fast -- bash -ec '
+                flock program dd if=/bin/true of=program conv=fsync status=none; chmod +x program; ./program; flock -n program true
+                python3 -c "import fcntl, os; f = open(\"f\", \"w\"); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_WRLCK); os.fsync(f); print(fcntl.fcntl(f, fcntl.F_GETLEASE))"'"#,
+            "1",
+        );
+    }
+
+    #[needs(PYTHON)]
+    fn beyond_what_can_be_held_open_flushes_are_real(sh: &Shell) {
+        let job = "import os; [os.fsync(open(f'f{n}', 'w')) for n in range(500)]";
+        sh.prints(&format!("prlimit -n80:80 unladen run -q --fast --report report -- python3 -c \"{job}\""), "").is_silent();
+        let flushes = &sh.json("report")["flushes"];
+        let [skipped, kept] = ["skipped", "kept"].map(|key| flushes[key].as_u64().unwrap());
+        assert!(skipped >= 16 && kept > 0 && skipped + kept == 500, "{flushes}");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn flushes_are_real_on_an_image_that_was_mounted_before_the_job(sh: &Shell) {
+        for (name, flush) in [("a", "sync"), ("b", "sync -f b"), ("c", "sync c/f c")] {
+            let job = format!("echo data >{name}/f; {flush}; on_disk {name} f");
+            sh.prints(&format!("image_disk {name}; export -f on_disk; unladen run --fast -- bash -c '{job}'"), "data");
+        }
+        sh.prints(
+            "failing_disk d image_disk; mkdir lower o; mount -t overlay -o lowerdir=lower,upperdir=$PWD/d/a,workdir=$PWD/d/b o o
+            unladen run --fast -- bash -c 'flush o/f'",
+            "failed",
+        );
+    }
+
+    #[needs(Root, LoopDevices, PYTHON)]
+    fn msync_is_skipped_and_made_up_for(sh: &Shell) {
+        let job = "python3 $FIXTURES/mapped_flushes.py flush d/f";
+        sh.prints(&format!("failing_disk d; status unladen run --fast -- {job}"), "ok 125").says("work/d/f failed");
+    }
+
+    #[needs(PYTHON)]
+    fn msync_keeps_its_errors_and_still_moves_the_files_time(sh: &Shell) {
+        let run = "unladen run -q --fast --report report -- python3 $FIXTURES/mapped_flushes.py";
+        sh.prints(
+            &format!("{run} errors f"),
+            "whole ok unaligned EINVAL both EINVAL unmapped ENOMEM invalidate ok locked EBUSY gap ENOMEM",
+        );
+        assert_eq!(sh.json("report")["flushes"]["skipped"], 2);
+        sh.prints(&format!("{run} times g"), "True True True False");
     }
 
     #[needs(Root, LoopDevices)]
     fn flushes_are_real_on_a_disk_that_the_job_mounted(sh: &Shell) {
         sh.prints(
-            "export -f disk failing_disk on_disk; unladen run --fast -- bash -ec '
-                failing_disk a; flush a/f; umount a; disk b; echo data >b/f; sync; on_disk b f'",
+            "export -f disk image_disk failing_disk on_disk; unladen run --fast -- bash -ec '
+                failing_disk a; flush a/f; disk b; echo data >b/f; sync; on_disk b f'",
             "failed data",
         );
     }

@@ -1,5 +1,7 @@
 //! `--keep` and `--keep-on-failure`.
 
+use serde_json::json;
+
 use crate::harness::Need::{LoopDevices, Root, Tool};
 use crate::harness::cases;
 use crate::scratch::{USER, on_each_store};
@@ -57,15 +59,93 @@ cases! {
     }
 
     #[needs(USER)]
-    fn what_the_job_did_not_produce_stays(sh: &Shell) {
+    fn what_the_job_left_alone_stays_and_what_it_removed_goes(sh: &Shell) {
         sh.prints(
-            "mkdir s; echo old | tee s/removed s/untouched >/dev/null; inode=$(stat -c %i s/untouched)
-            unladen run --scratch s --keep s/removed --keep s/untouched --keep s/no/such -- rm s/removed
-            ls -A s; cat s/*; [ $inode = $(stat -c %i s/untouched) ]",
-            "removed untouched old old",
+            "mkdir -p s/removed/d; echo old >s/untouched; inode=$(stat -c %i s/untouched)
+            run='unladen run --scratch s --keep s/removed --keep s/untouched --'
+            status $run sh -c 'rm -r s/removed; false'; ls -A s
+            $run rm -r s/removed; ls -A s; cat s/*; [ $inode = $(stat -c %i s/untouched) ]",
+            "1 removed untouched  untouched old",
         )
-        .says("did not produce");
-        sh.prints("unladen run --scratch s --keep 's/*.deb' -- true", "").says("not a pattern or a list");
+        .says("did not produce")
+        .says("the real one is removed too");
+    }
+
+    #[needs(USER)]
+    fn a_path_that_never_exists_is_an_error_and_the_others_are_kept(sh: &Shell) {
+        for store in ["store=memory", "store=disk"] {
+            let run = format!("rm -rf s; mkdir s; status unladen run --scratch s,{store} --report report");
+            sh.prints(&format!("{run} --keep s/output --keep s/log -- mkdir s/out s/log; ls s"), "125 log")
+                .says("s/output: the job did not make it")
+                .says("held log, out;");
+            assert!(sh.json("report")["held"].is_null());
+            sh.prints(&format!("{run} --keep 's/*.deb' -- touch s/a.deb"), "125").says("not a pattern or a list");
+            sh.prints(&format!("{run} --keep s/out -- sh -c 'exit 3'"), "3");
+        }
+    }
+
+    #[needs(USER)]
+    fn a_failed_killed_or_cramped_jobs_version_goes_beside_the_old_one(sh: &Shell) {
+        for (end, status) in [("exit 3", 3), ("kill -KILL $$", 137), ("cat /dev/zero >s/big; :", 125)] {
+            let script = format!(
+                "rm -rf s; mkdir -p s/out; echo good >s/out/f; echo same >s/out/g
+                status unladen run --scratch s,store=memory,size=1M --keep s/out --report report -- sh -c 'echo half >s/out/f; {end}'
+                cat s/out/f s/out.failed-*/*"
+            );
+            sh.prints(&script, &format!("{status} good half same")).says("the job's version is at");
+            let report = sh.json("report");
+            assert!(report["held"].is_null() && report["kept"] == json!([]), "{report}");
+            assert!(report["set_aside"][0].as_str().unwrap().contains("s/out.failed-"), "{report}");
+        }
+    }
+
+    #[needs(USER)]
+    fn only_the_latest_failed_versions_stay(sh: &Shell) {
+        sh.prints(
+            "mkdir s; touch s/out s/out.failed-mine s/out.failed-200001{10..21}T000000Z-abcd
+            status unladen run -q --scratch s --keep s/out -- sh -c 'echo half >s/out; false'
+            ls s | grep -c Z-; ls s | sed -n '2p;$p'",
+            "1 10 out.failed-20000113T000000Z-abcd out.failed-mine",
+        );
+    }
+
+    #[needs(USER)]
+    fn of_jobs_that_keep_one_path_at_once_one_wins_and_no_result_is_lost(sh: &Shell) {
+        for make in ["mkdir s/out; echo $0 >s/out/f", "echo $0 >s/out"] {
+            let script = format!(
+                "rm -rf s up.* go; mkdir s
+                for n in 1 2 3 4; do
+                    status unladen run -q --scratch s --keep s/out -- bash -c '{make}; touch up.$0; await test -e go' $n &
+                done | sort &
+                for n in 1 2 3 4; do await test -e up.$n; done; touch go; wait; grep -rh . s | sort"
+            );
+            sh.prints(&script, "0 125 125 125  1 2 3 4").says("another program changed it");
+        }
+    }
+
+    #[needs(USER)]
+    fn the_next_run_clears_what_a_killed_one_left_and_not_what_a_live_one_holds(sh: &Shell) {
+        sh.prints(
+                "mkdir -p s/d/out s/d/.unladen-keep-0123456789abcdef/half s/d/.unladen-keep-mine
+                status unladen run -q --scratch s --keep s/d/out --keep s/typo --keep-on-failure --report report -- touch s/d/out/a
+                unladen run -q --scratch s --keep s/d/new -- touch s/d/new; ls -A s/d | grep -c keep
+                kill -KILL $(grep -oP '\"pid\": \\K\\d+' report); await gone $(grep -oP '\"pid\": \\K\\d+' report)
+                unladen run -q --scratch s --keep s/d/new -- touch s/d/new; ls -A s/d",
+            "125 2 .unladen-keep-mine new out",
+        )
+        .says("0123456789abcdef, which a killed run left");
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn a_write_error_under_an_overlay_is_not_taken_for_a_kept_result(sh: &Shell) {
+        sh.prints(
+            &format!(
+                "failing_disk d; mkdir l o; mount -t overlay -o lowerdir=l,upperdir=d/a,workdir=d/b o o
+                status unladen run --scratch o,store=memory --keep o/out --report report -- cp /bin/sh o/out; ls -A o; {RELEASE}"
+            ),
+            "125",
+        )
+        .says("cannot flush the copy");
     }
 
     #[needs(Root)]
@@ -85,7 +165,7 @@ cases! {
         sh.prints(
             &format!(
                 r#"mkdir s; mount -t tmpfs -o size=1M small s; echo old >s/out
-                status unladen run --scratch s --keep s/out --report report -- sh -c 'seq 500000 >s/out'
+                status unladen run --scratch s,store=memory --keep s/out --report report -- sh -c 'seq 500000 >s/out'
                 ls -A s; cat s/out; tail -n1 $(grep -oP '"\K/proc/[^"]*' report)/out; {RELEASE}"#
             ),
             "125 out old 500000",
@@ -151,12 +231,12 @@ cases! {
 
     #[needs(USER)]
     fn a_directory_replaced_meanwhile_is_not_overwritten_with_a_damaged_copy(sh: &Shell) {
-        for meanwhile in ["unladen run --scratch s --keep s/out -- touch s/out/other", "rm -r s/out/sub"] {
+        for meanwhile in ["unladen run --scratch s --keep s/out -- touch s/out/other", "rm -r s/out/sub", "unladen run --scratch s --keep s/out/in -- touch s/out/in"] {
             let script = format!(
                 r#"rm -rf s go; mkdir -p s/out/sub; touch s/out/old; mkfifo go
                 status unladen run --scratch s --keep s/out --report report -- sh -c 'echo mine >s/out/sub/f; cat go' &
                 exec 7>go; {meanwhile}; exec 7>&-; wait
-                ls s/out/old; cat $(grep -oP '/proc/\d+/fd/\d+' report)/*/*/out/sub/f; {RELEASE}"#
+                ls s/out/old; cat s/out.conflict-*/sub/f"#
             );
             sh.prints(&script, "125 s/out/old mine");
         }
@@ -171,11 +251,11 @@ cases! {
                 status unladen run --scratch s --keep s/out --keep s/new/f --keep s/x/f --report report -- \
                     sh -c 'cd s; rm x; mkdir x new; touch x/f new/f out/new'
                 ls -A s s/out; ls {held}/out; {RELEASE}
-                status unladen run --scratch s --keep s/out --keep-on-failure --report report -- \
-                    sh -c 'touch s/out/new; false'
+                status unladen run --scratch s --keep s/out --keep-on-failure --keep s/typo --report report -- \
+                    touch s/out/new
                 ls s/out; ls {held}/out; {RELEASE}; await eval '! ls -d s/.unladen* &>/dev/null'"#
             ),
-            "125 s: out x s/out: old  new old    1 new old  new old",
+            "125 s: out x s/out: old  new old    125 new old  new old",
         );
     }
 

@@ -119,6 +119,36 @@ cases! {
         );
     }
 
+    fn a_job_can_end_its_own_process_group(sh: &Shell) {
+        sh.prints(r#"echo 'sleep 600 >&- 2>&- & echo $! >helper; await asleep helper; trap "" TERM; kill -- $TARGET' |
+            sed 's/[$]TARGET/$(eval echo $1)/' >job"#, "");
+        for launcher in ["run -q --fast --", "run --flush drop --", "weigh --", "compare --runs 1 --fast --"] {
+            for target in ["0", "'-$$'"] {
+                let script = format!("export -f asleep; setsid -w unladen {launcher} bash -e job {target}; await gone $(<helper)");
+                sh.prints(&script, "");
+            }
+        }
+        for command in ["weigh", "compare --runs 1"] {
+            sh.prints(&format!("setsid -w unladen {command} --prepare 'trap \"\" TERM; kill 0' -- true"), "");
+        }
+    }
+
+    fn killing_unladen_alone_spares_the_rest_of_the_jobs_group(sh: &Shell) {
+        sh.prints(
+            r#"setsid unladen run -q --fast -- sh -c 'sleep 600 >&- 2>&- & echo $! >helper; echo $$ >pid; wait' &
+            await test -s pid; kill -KILL $!; await gone $(<pid); status gone $(<helper); kill $(<helper)"#,
+            "1",
+        );
+    }
+
+    #[needs(Root)]
+    fn an_old_kernel_is_named(sh: &Shell) {
+        let old = "echo 4.18.0-553.el8 >release; mount --bind release /proc/sys/kernel/osrelease";
+        sh.prints(&format!("{old}; status unladen run --fast -- true; unladen run --nofile 99 -- true"), "125")
+            .says("Linux 4.18.0-553.el8, and the plan needs 5.10");
+        sh.prints("setarch --uname-2.6 unladen run --fast -- true", "").is_silent();
+    }
+
     fn a_signal_to_each_of_unladens_processes_reaches_the_job(sh: &Shell) {
         sh.prints(
             "unladen run -q --fast -- sh -c 'touch up; exec sleep 600' & await test -e up

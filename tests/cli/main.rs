@@ -9,6 +9,7 @@ mod doctor;
 mod flushes;
 mod harness;
 mod integrations;
+mod interruptions;
 mod keep;
 mod launcher;
 mod manual;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         doctor::CASES,
         flushes::CASES,
         integrations::CASES,
+        interruptions::CASES,
         keep::CASES,
         launcher::CASES,
         manual::CASES,

@@ -1,6 +1,6 @@
 //! `run` inside `run`.
 
-use crate::harness::Need::{LoopDevices, Root};
+use crate::harness::Need::{LoopDevices, Root, Tool};
 use crate::harness::cases;
 use crate::scratch::USER;
 
@@ -39,6 +39,16 @@ cases! {
         sh.refuses(&nested("--scratch s", "--scratch s --keep s/out")).says("outer run's scratch");
         sh.refuses(&nested("--fast", "--short-sweeps=tool")).says("sweeps of tool");
         sh.refuses(&nested("--short-sweeps", "--flush defer")).says("--flush defer to the outer");
+    }
+
+    #[needs(Tool("cc"))]
+    fn fast_goes_on_under_another_programs_filter(sh: &Shell) {
+        sh.prints("cc -o filtered $FIXTURES/filtered.c", "");
+        for (filter, cause) in [("drop", "drops every flush"), ("listen", "another program's seccomp supervisor")] {
+            sh.prints(&format!("./filtered {filter} unladen run --fast -- bash -c 'flush f'"), "ok").says(cause);
+            sh.refuses(&format!("./filtered {filter} unladen run --flush defer")).says(cause);
+        }
+        sh.prints("status unladen run -q --fast -- ./filtered listen true", "1").says("filtered could not start a seccomp supervisor");
     }
 
     fn compare_warns_of_an_outer_run(sh: &Shell) {

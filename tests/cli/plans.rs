@@ -37,7 +37,7 @@ cases! {
                 --report report -- touch ran >&2; ls -A . s",
             ".: s s:",
         )
-        .says("memory scratch of 1.5G")
+        .says("disk scratch of 1.5G")
         .says("99:100")
         .says("defer flushes")
         .says("sweeps of rpm");

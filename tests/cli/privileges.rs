@@ -23,6 +23,16 @@ cases! {
         sh.prints("unladen run --user 54321 -- sh -c 'id -u; id -G; echo $HOME'", "54321 54321 /");
     }
 
+    fn the_environment_can_come_from_a_descriptor_which_is_then_closed(sh: &Shell) {
+        sh.prints(
+            r#"env -i PATH=/usr/bin 'odd-name=a b' env -0 >saved
+            unladen run --env-fd 9 -- env 9<saved; unladen run --env-fd 9 -- test ! -e /dev/fd/9 9<saved"#,
+            "PATH=/usr/bin odd-name=a b",
+        );
+        sh.refuses("unladen run --env-fd 9").says("is not open");
+        sh.refuses("unladen run --env-fd 9 9<<<A=b").says("env -0");
+    }
+
     fn a_user_that_cannot_be_had_is_an_error(sh: &Shell) {
         sh.refuses("unladen run --user no-such-user").says("no-such-user");
         sh.refuses("unladen run --user 4294967295").says("no user");

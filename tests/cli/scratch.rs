@@ -69,6 +69,78 @@ cases! {
         sh.prints("mkdir s; unladen run -q --scratch s -- setsid -f sleep 600 | cat", "");
     }
 
+    #[needs(USER)]
+    fn the_job_ends_with_its_keeper(sh: &Shell) {
+        let job = "sh -c 'setsid sleep 600 & kill -KILL $PPID; wait'";
+        sh.prints(&format!("mkdir s; status unladen run -q --scratch s -- {job} | cat"), "125").says("was killed");
+    }
+
+    #[needs(USER)]
+    fn process_ids_are_the_hosts(sh: &Shell) {
+        sh.prints(
+            "mkdir s; mkfifo go; unladen run -q --scratch s -- sh -c 'echo $$ >pid; exec cat go' &
+            exec 7>go; cat /proc/$(<pid)/comm; exec 7>&-; wait",
+            "cat",
+        );
+    }
+
+    #[needs(Root, LoopDevices, USER)]
+    fn the_default_store_is_on_disk_and_its_flushes_are_free(sh: &Shell) {
+        for who in ["", "ordinary"] {
+            let job = "grep -c 'unladen-scratch .*\\(volatile\\)' /proc/self/mountinfo";
+            sh.prints(&format!("rm -f report; mkdir -pm 777 s; {who} unladen run -q --scratch s --report report -- {job}"), "1").is_silent();
+            assert_eq!(sh.json("report")["scratch"][0]["store"], "disk");
+        }
+    }
+
+    #[needs(Root, LoopDevices)]
+    fn the_default_store_gives_back_the_space_of_deleted_files(sh: &Shell) {
+        sh.prints(
+            "mkdir s; mount -t tmpfs -o size=64M s s
+            unladen run --scratch s,dir=s -- sh -ec 'for _ in 1 2 3 4 5 6; do
+                dd if=/dev/zero of=s/f bs=1M count=20 oflag=direct status=none; mv s/f s/old; done'",
+            "",
+        )
+        .is_silent();
+    }
+
+    #[needs(Root, USER)]
+    fn where_no_other_place_has_room_the_store_is_inside_the_directory_and_unseen(sh: &Shell) {
+        sh.prints(
+            "mkdir s; mount -t tmpfs -o size=1P,uid=65534,gid=65534 s s; ordinary touch s/old; touch -d @1000 s; mkfifo -m 666 go
+            ordinary unladen run -q --scratch s -- sh -c 'touch s/new; cat go; ls -A s' &
+            exec 7>go; ls -A s; ordinary unladen run -q --scratch s -- ls -A s; exec 7>&-; wait
+            ls -A s; stat -c %Y s",
+            ".unladen-stores old  old  new old  old 1000",
+        );
+    }
+
+    #[needs(Root, USER)]
+    fn a_scratch_that_falls_back_says_so(sh: &Shell) {
+        sh.prints("mkdir -m 777 s; mount --bind /dev/null /dev/loop-control || :; unladen run --scratch s -- true", "")
+            .says("is a directory in /var/tmp");
+        sh.prints("ordinary unladen run -q --scratch s,size=1M -- true", "").says("is in memory");
+        sh.prints("ordinary unladen run -q --scratch s,size=1P -- true", "").says("is not held to size=1P");
+        sh.prints("mkdir s/m; mount -t tmpfs m s/m; ordinary unladen run -q --scratch s -- true", "").says("were copied");
+        sh.prints(
+            "mkdir -m 777 o l u w t; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w o o; chmod 777 o
+            ordinary unladen run -q --scratch t,dir=o --fast -- bash -c 'flush t/f'; ls t",
+            "ok",
+        )
+        .says("cannot hold an overlay");
+    }
+
+    #[needs(Root, USER)]
+    fn apparmors_rule_on_user_namespaces_is_named(sh: &Shell) {
+        // In a chroot the kernel refuses a user namespace too.
+        sh.prints(
+            "mkdir -m 777 s root; mount -t tmpfs kernel /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+            mount --rbind / root; status chroot --userspec 65534:65534 root unladen run -q --scratch $PWD/s -- true",
+            "125",
+        )
+        .says("AppArmor restricts user namespaces");
+    }
+
     #[needs(Root, PYTHON)]
     fn for_root_directories_can_be_renamed_and_hard_links_hold(sh: &Shell) {
         sh.prints(
@@ -113,7 +185,7 @@ cases! {
     fn a_scratch_may_lie_inside_another(sh: &Shell) {
         sh.prints(
             "mkdir -p a/b; echo old >a/b/f
-            unladen run --scratch a/b,size=1M --scratch a --keep a/b/g -- sh -c 'cp a/b/f a/b/g; df --output=size a/b'
+            unladen run --scratch a/b,store=memory,size=1M --scratch a --keep a/b/g -- sh -c 'cp a/b/f a/b/g; df --output=size a/b'
             cat a/b/g",
             "1K-blocks 1024 old",
         );

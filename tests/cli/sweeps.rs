@@ -39,6 +39,24 @@ cases! {
         }
     }
 
+    #[needs(ROOM, PYTHON, Tool("cc"))]
+    fn nor_does_it_if_the_supervisor_may_not_set_the_limit(sh: &Shell) {
+        let job = "import os; from resource import *; _, hard = getrlimit(RLIMIT_NOFILE)\n\
+                   setrlimit(RLIMIT_NOFILE, (64, hard)); os.system(\"ulimit -Sn; ulimit -Hn\")";
+        sh.prints(
+            &format!(
+                "cc -o filtered $FIXTURES/filtered.c
+                ./filtered refuse {RUN} --short-sweeps=python3 -- python3 -c '{job}'"
+            ),
+            "64 4096",
+        );
+    }
+
+    #[needs(ROOM)]
+    fn dnf_is_known_by_each_of_its_names(sh: &Shell) {
+        sh.prints(&format!("for name in dnf4 dnf.real; do echo 'ulimit -n' >$name; {RUN} --fast -- sh $name; done"), "1024 1024");
+    }
+
     #[needs(ROOM, STATIC_C, C_32_BIT, Tool("go"))]
     fn static_32_bit_and_go_programs_hear_it(sh: &Shell) {
         for width in ["", "-m32"] {
@@ -74,7 +92,7 @@ cases! {
             ' >report"#,
             "",
         )
-        .says("8192\n524288\n1073741816");
+        .says("1048576\n1048576\n1073741816");
         let shortened = &sh.json("report")["sweeps_shortened"];
         assert!(shortened["lsof"] != json!(null), "{shortened}");
     }

@@ -22,6 +22,13 @@ impl Access {
         &self.procfs
     }
 
+    /// Makes this thread root again, if it has borrowed other ids.
+    pub fn give_back_ids(&self) {
+        if let Some(root_group) = self.root_group.filter(|_| !geteuid().is_root()) {
+            let _ = borrow_ids(Uid::ROOT, root_group);
+        }
+    }
+
     /// Runs `look`, and if it is denied, again as root and then with the ids of `thread`.
     ///
     /// Root in a container lacks the capabilities to look into other users' processes. Whichever

@@ -20,8 +20,8 @@ use unladen_sys::process::{self, Namespace};
 use unladen_sys::signal;
 use unladen_sys::users::Account;
 
+use crate::channel::{Channel, fork_with_channel};
 use crate::error::{Context, Error, Result};
-use crate::launch::channel::{Channel, fork_with_channel};
 use crate::plan::OwnerUids;
 use crate::user::borrow_ids;
 

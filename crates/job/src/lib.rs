@@ -19,10 +19,17 @@
 mod access;
 mod accounting;
 #[allow(missing_docs, reason = "public only through `internal`")]
+mod channel;
+#[allow(missing_docs, reason = "public only through `internal`")]
 mod error;
-mod final_flush;
+#[allow(missing_docs, reason = "public only through `internal`")]
+mod flush;
+mod inspector;
 #[doc(hidden)]
 pub mod internal;
+#[allow(missing_docs, reason = "public only through `internal`")]
+mod isolation;
+mod kernel;
 mod launch;
 mod mounts;
 mod plan;
@@ -35,6 +42,8 @@ mod scratch;
 mod setup;
 mod supervisor;
 mod user;
+#[allow(missing_docs, reason = "public only through `internal`")]
+mod work;
 
 pub use error::Error;
 pub use launch::Launch;

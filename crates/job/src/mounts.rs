@@ -1,9 +1,9 @@
 //! The mount table, and what a flush means on each kind of filesystem.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags, statx};
@@ -13,6 +13,8 @@ use crate::procfs::Procfs;
 
 /// The source of every scratch mount, by which a nested unladen knows one.
 pub(crate) const SCRATCH_SOURCE: &str = "unladen-scratch";
+/// How the name of a store that is a plain directory starts. A bind mount of one shows that name.
+pub(crate) const SCRATCH_DIRECTORY: &str = ".unladen-scratch";
 
 /// Filesystems that hold no data of their own.
 const VIRTUAL: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs \
@@ -53,6 +55,10 @@ pub(crate) struct Mount {
     pub point: PathBuf,
     pub read_only: bool,
     pub kind: String,
+    /// The device's node, or any word for a filesystem that has none.
+    pub source: PathBuf,
+    /// An overlay's upper directory, as it was named to `mount`.
+    pub upper: Option<PathBuf>,
     pub is_scratch: bool,
 }
 
@@ -80,14 +86,21 @@ impl Mount {
         let (id, _parent, (major, minor)) = (text()?, text()?, text()?.split_once(':')?);
         let (root, point, options) = (fields.next()?, fields.next()?, fields.next()?);
         let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
+        let kind = String::from_utf8_lossy(fields.next()?).into_owned();
+        let source = unescape(fields.next()?);
+        let mut own_options = fields.next()?.split(|&byte| byte == b',');
+        let root = unescape(root);
+        let is_store = |name: &OsStr| name.as_bytes().starts_with(SCRATCH_DIRECTORY.as_bytes());
         Some(Self {
             id: id.parse().ok()?,
             device: Device(major.parse().ok()?, minor.parse().ok()?),
-            root: unescape(root),
             point: unescape(point),
             read_only: options.starts_with(b"ro"),
-            kind: String::from_utf8_lossy(fields.next()?).into_owned(),
-            is_scratch: fields.next()? == SCRATCH_SOURCE.as_bytes(),
+            upper: own_options.find_map(|option| option.strip_prefix(b"upperdir=")).map(unescape),
+            is_scratch: source == Path::new(SCRATCH_SOURCE) || root.iter().any(is_store),
+            root,
+            kind,
+            source,
         })
     }
 
@@ -109,6 +122,8 @@ impl Mount {
             point: "/".into(),
             read_only: false,
             kind: kind.into(),
+            source: PathBuf::new(),
+            upper: None,
             is_scratch: false,
         })
     }
@@ -127,10 +142,11 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// The type, identity, size and mount of a file, without waking a FUSE or network server.
+/// The type, identity, size, time and mount of a file, without waking a FUSE or network server.
 pub(crate) fn identify(directory: impl AsFd, path: &Path) -> io::Result<Statx> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
     let wanted = StatxFlags::TYPE | StatxFlags::MNT_ID | StatxFlags::INO | StatxFlags::SIZE;
+    let wanted = wanted | StatxFlags::BLOCKS | StatxFlags::MTIME;
     Ok(statx(directory, path, flags, wanted)?)
 }
 
@@ -164,8 +180,9 @@ impl Mounts {
         self.iter().find(|mount| mount.id == id)
     }
 
+    /// A scratch that is only a directory of the filesystem does not stand for all of it.
     pub fn by_device(&self, device: Device) -> Option<&Mount> {
-        self.iter().find(|mount| mount.device == device)
+        self.iter().filter(|mount| mount.device == device).min_by_key(|mount| mount.is_scratch)
     }
 
     /// The mount that an open file or directory is on.

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use rustix::process::{WaitOptions, waitpid};
 use unladen_sys::signal;
 
+use crate::channel::fork_with_channel;
 use crate::error::{Context, Error, Result};
-use crate::launch::{self, channel::fork_with_channel};
+use crate::launch;
 use crate::plan::{Flush, Plan, Store, size};
 use crate::setup::{Decision, Limits, Setup};
 
@@ -107,8 +108,10 @@ fn steps(setup: &Setup) -> Vec<String> {
     if setup.keep_on_failure {
         steps.push("hold the scratch if the job fails".into());
     }
-    if setup.flushes_at_end() {
-        steps.push("really flush once at the end".into());
+    if setup.flushes_everything() {
+        steps.push("really flush every filesystem at the end".into());
+    } else if setup.flushes_at_end() {
+        steps.push("really flush what was skipped, by the end".into());
     }
     steps
 }

@@ -44,7 +44,12 @@ impl Procfs {
     }
 
     pub fn status(&self, process: impl std::fmt::Display) -> io::Result<Status> {
-        let bytes = self.read(&format!("{process}/status"), u64::MAX)?;
+        self.table(&format!("{process}/status"))
+    }
+
+    /// Any file whose lines are `KEY: VALUE`.
+    pub fn table(&self, path: &str) -> io::Result<Status> {
+        let bytes = self.read(path, u64::MAX)?;
         Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
@@ -83,6 +88,11 @@ impl Status {
     pub fn text(&self, key: &str) -> &str {
         let mut lines = self.0.lines();
         lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap_or_default().trim()
+    }
+
+    /// A set of signals, with signal 1 as its lowest bit.
+    pub fn signals(&self, key: &str) -> u64 {
+        u64::from_str_radix(self.text(key), 16).unwrap_or(0)
     }
 
     pub fn numbers(&self, key: &str) -> impl Iterator<Item = u64> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::plan::{Flush, Store};
+use crate::work::Work;
 
 /// What happened to a job. Serialised, it is the document that `unladen run --report` writes.
 #[derive(Debug, Serialize)]
@@ -17,13 +18,17 @@ pub struct Report {
     pub(crate) seconds: f64,
     pub(crate) flushes: Flushes,
     pub(crate) sweeps_shortened: BTreeMap<String, u64>,
+    pub(crate) interrupted_calls: u64,
     pub(crate) scratch: Vec<ScratchUse>,
     pub(crate) kept: Vec<String>,
+    pub(crate) set_aside: Vec<String>,
     pub(crate) held: Option<Held>,
     pub(crate) survivors: Vec<Survivor>,
     pub(crate) notices: Vec<String>,
     #[serde(serialize_with = "messages")]
     pub(crate) errors: Vec<Error>,
+    #[serde(skip)]
+    pub(crate) work: Work,
 }
 
 impl Report {
@@ -34,12 +39,15 @@ impl Report {
             seconds: 0.0,
             flushes: Flushes::default(),
             sweeps_shortened: BTreeMap::new(),
+            interrupted_calls: 0,
             scratch: Vec::new(),
             kept: Vec::new(),
+            set_aside: Vec::new(),
             held: None,
             survivors: Vec::new(),
             notices: Vec::new(),
             errors: Vec::new(),
+            work: Work::default(),
         }
     }
 
@@ -51,6 +59,12 @@ impl Report {
     /// What unladen failed to do after the job, such as flushing its data.
     pub fn errors(&self) -> &[Error] {
         &self.errors
+    }
+
+    /// How much the job did.
+    #[doc(hidden)]
+    pub fn work(&self) -> Work {
+        self.work
     }
 
     /// How the job's main process ended.

@@ -9,12 +9,16 @@ compile_error!("unladen runs on Linux, on x86-64 and AArch64");
 
 pub mod descriptors;
 pub mod flush;
+pub mod locks;
 pub mod loop_device;
+pub mod mappings;
 mod math;
 pub mod memory;
 pub mod network;
 pub mod pages;
 pub mod process;
+pub mod restart;
+pub mod scheduling;
 pub mod seccomp;
 pub mod signal;
 pub mod startup;

@@ -1,12 +1,13 @@
 //! Making, replacing, naming and ending processes.
 
-use std::ffi::{CStr, CString, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::ptr::null;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, set_parent_process_death_signal};
 
@@ -94,6 +95,19 @@ fn command_line_memory() -> Option<(usize, usize)> {
     (start != 0 && end > start).then(|| (start, end - start))
 }
 
+/// Replaces the environment. Fails if this process has more than one thread.
+pub fn set_environment(variables: &[(&OsStr, &OsStr)]) -> io::Result<()> {
+    if !is_single_threaded() {
+        return Err(io::Error::other("cannot show that this process has only one thread"));
+    }
+    // SAFETY: no other thread exists to read the environment, and std keeps no pointer into it.
+    unsafe {
+        libc::clearenv();
+        variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+    }
+    Ok(())
+}
+
 /// Has the kernel send SIGTERM to the command's process when the spawning thread ends.
 pub fn end_with_parent(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call and neither allocates nor locks.
@@ -109,8 +123,6 @@ pub enum Namespace {
     Mount,
     /// Interfaces, routes and sockets.
     Network,
-    /// Process ids. The next child becomes its PID 1, and no thread can be started afterwards.
-    Pid,
 }
 
 /// Enters a new namespace.
@@ -119,7 +131,6 @@ pub fn unshare(namespace: Namespace) -> io::Result<()> {
         Namespace::User => libc::CLONE_NEWUSER,
         Namespace::Mount => libc::CLONE_NEWNS,
         Namespace::Network => libc::CLONE_NEWNET,
-        Namespace::Pid => libc::CLONE_NEWPID,
     };
     // SAFETY: none of these flags splits the descriptor table or the memory.
     check(unsafe { libc::unshare(flag) }).map(drop)
@@ -135,6 +146,25 @@ pub fn own_group() -> Option<Pid> {
 pub fn own_session() -> Option<Pid> {
     // SAFETY: no pointers are passed.
     Pid::from_raw(unsafe { libc::getsid(0) })
+}
+
+/// Another process's session, or `None` if either is outside our PID namespace.
+pub fn session_of(process: Pid) -> Option<Pid> {
+    // SAFETY: no pointers are passed.
+    Pid::from_raw(unsafe { libc::getsid(process.as_raw_pid()) }.max(0))
+}
+
+/// The user time and the minor page faults of the descendants that have been waited for.
+pub fn usage_of_children() -> (Duration, u64) {
+    // SAFETY: the structure holds only integers, and the call fills it in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let user_time =
+        Duration::new(usage.ru_utime.tv_sec as u64, usage.ru_utime.tv_usec as u32 * 1000);
+    (user_time, usage.ru_minflt as u64)
 }
 
 /// Whether `process` is the leader of its process group.

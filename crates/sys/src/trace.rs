@@ -67,7 +67,7 @@ pub struct Invocation {
 }
 
 /// Makes a request whose last two arguments are numbers.
-fn request(request: c_uint, task: Pid, address: usize, data: usize) -> io::Result<()> {
+pub(crate) fn request(request: c_uint, task: Pid, address: usize, data: usize) -> io::Result<()> {
     // SAFETY: with the callers' requests the kernel touches no memory of this process.
     check(unsafe { libc::ptrace(request, task.as_raw_pid(), address, data) }).map(drop)
 }
@@ -112,7 +112,7 @@ pub fn is_fault(task: Pid, signal: i32) -> bool {
         }
 }
 
-fn wait(task: Option<Pid>, options: i32) -> io::Result<Option<(Pid, i32, i32)>> {
+pub(crate) fn wait(task: Option<Pid>, options: i32) -> io::Result<Option<(Pid, i32, i32)>> {
     let (which, id) = task.map_or((libc::P_ALL, 0), |task| (libc::P_PID, task.as_raw_pid() as u32));
     // SAFETY: the structure holds only integers, and `waitid` fills in the fields that are read.
     unsafe {
@@ -156,7 +156,7 @@ pub fn is_any_left() -> bool {
     wait(None, LOOK).is_ok()
 }
 
-fn decode(status: i32) -> Stop {
+pub(crate) fn decode(status: i32) -> Stop {
     match (status >> 8, status & 0xff) {
         (libc::PTRACE_EVENT_SECCOMP, _) => Stop::Call,
         (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE, _) => {

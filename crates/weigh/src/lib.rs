@@ -18,8 +18,8 @@
 //! ```no_run
 //! let mut plan = unladen_job::Plan::default();
 //! plan.fast = true;
-//! let trial = unladen_weigh::Trial::new("/usr/bin/unladen".into(), plan, vec!["./job".into()]);
-//! let comparison = trial.run(|_side| {})?;
+//! let trial = unladen_weigh::Trial::new(plan, vec!["./job".into()]);
+//! let comparison = trial.run(|_side, _done| {})?;
 //! if comparison.significant {
 //!     println!("{:.2} times as fast", comparison.speedup);
 //! }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 
 use serde::Serialize;
-use unladen_job::internal::{Context, has_outer_run, supervise_with};
+use unladen_job::internal::{
+    Context, has_outer_run, run_in_own_group, shell_command, supervise_with,
+};
 use unladen_job::{Error, Launch, Plan, Report};
-use unladen_sys::{flush, process, signal};
+use unladen_sys::{flush, signal};
 
 use crate::analysis::Tally;
 use crate::compare::Comparison;
@@ -29,6 +31,8 @@ pub struct Scale {
     pub command: Vec<OsString>,
     /// `USER` or `USER:GROUP` to run the job as.
     pub user: Option<String>,
+    /// Leave `HOME`, `USER` and `LOGNAME` as they are for that user.
+    pub keeps_environment: bool,
     /// A shell command to run, unweighed, before every run of the job.
     pub prepare: Option<OsString>,
     /// Fill in [`Weighing::timeline`], which takes memory.
@@ -101,7 +105,7 @@ pub struct Signals {
 impl Scale {
     /// A scale that changes nothing about the job.
     pub fn new(command: Vec<OsString>) -> Self {
-        Self { command, user: None, prepare: None, keep_timeline: false }
+        Self { command, user: None, keeps_environment: false, prepare: None, keep_timeline: false }
     }
 
     /// What the user should hear before the job starts.
@@ -126,6 +130,7 @@ impl Scale {
     pub fn weigh(self) -> Result<Weighing, Error> {
         let mut plan = Plan::default();
         plan.user.clone_from(&self.user);
+        plan.keeps_environment = self.keeps_environment;
         let launch = Launch::prepare(&plan)?;
         let (signals, directory) = (signal::current(), std::env::current_dir().ok());
         let tracer = Tracer::start(self.keep_timeline)?;
@@ -143,9 +148,15 @@ impl Scale {
 
 fn prepare(script: &OsString, signals: signal::Inherited) -> Result<(), Error> {
     signal::make_children_waitable();
-    let mut shell = Command::new("/bin/sh");
-    shell.arg("-c").arg(script).stdin(Stdio::null()).stdout(std::io::stderr());
-    let status = process::end_with_parent(&mut shell).status().context("cannot run --prepare")?;
+    let command = shell_command(script);
+    let (status, _) = run_in_own_group(&|| {
+        let _ = std::fs::File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+        let _ = rustix::stdio::dup2_stdout(std::io::stderr());
+        match Launch::prepare(&Plan::default()).and_then(|launch| launch.run(&command)) {
+            Ok(report) => report.exit(),
+            Err(error) => error,
+        }
+    })?;
     signals.restore();
     if !status.success() {
         return Err("the job was not started").context(format_args!("--prepare failed ({status})"));

@@ -53,6 +53,11 @@ impl Weighing {
         }
         let comparison: Comparison =
             serde_json::from_reader(BufReader::new(result)).context(ATTEMPT)?;
+        if let Some(difference) = &comparison.other_work {
+            self.notices
+                .push(format!("nothing was verified: {difference}; reset the job with --prepare"));
+            return Ok(());
+        }
         // Neither tracing nor an error in the estimate explains so great a difference.
         if comparison.baseline_seconds
             < f64::max(self.seconds / 10.0, self.likely_saving_seconds / 4.0)

@@ -155,7 +155,7 @@ print(outcome(a.pwrite, b'y' * (64*K), 64*K, nbd.CMD_FLAG_FUA) == 'ok', outcome(
     #[needs(LIBNBD, Root, LoopDevices)]
     fn a_block_device_is_served_unless_it_is_mounted(sh: &Shell) {
         sh.prints(
-            r#"disk d; status unladen disk serve --file "$(findmnt -no SOURCE d)" --run true
+            r#"image_disk d; status unladen disk serve --file "$(findmnt -no SOURCE d)" --run true
             head -c 1M /dev/zero | tr '\0' x >image; device=$(losetup -f --show image); trap 'losetup -d $device' EXIT
             serve --file "$device"; client "
 h = connect()

@@ -2,129 +2,140 @@
 //!
 //! It is an ancestor of the whole job, which Yama demands of a process that looks into another. It
 //! leaves the caller's process group, so that neither Ctrl-Z nor a kill of that group takes the
-//! supervisor away from the job's daemons. With a scratch it is PID 1 of the job's namespace.
+//! supervisor away from the job's daemons.
 
-use std::collections::HashSet;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, set_child_subreaper, set_parent_process_death_signal,
-    setpgid, setsid, wait,
+    Pid, Signal, WaitOptions, WaitStatus, getpid, set_child_subreaper,
+    set_parent_process_death_signal, setpgid, wait,
 };
 use serde::{Deserialize, Serialize};
 use unladen_sys::signal::{self, Inherited, Origin, Queue, Received};
 use unladen_sys::{descriptors, process};
 
-use super::channel::{Channel, fork_with_channel, wait_for_input};
+use super::descendants::{self, any_child};
+use super::group::{Grouping, Relay};
 use super::start::Job;
-use super::survivors;
+use super::witness::Witness;
+use crate::channel::{Channel, fork_with_channel, wait_for_input};
 use crate::error::{Context, Result};
 use crate::report::{Exit, Survivor};
 use crate::scratch::View;
-use crate::supervisor::{self, Ledger, Tally};
+use crate::supervisor::{Summary, Supervisor};
+use crate::work::Work;
 
 pub(super) const ATTEMPT: &str = "cannot start the job";
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     Start,
-    Signal(i32),
-    /// The witness got this signal too, or a terminal sent it.
-    GroupSignal {
+    /// The front received this.
+    Signal {
         number: i32,
         from_terminal: bool,
     },
+    /// The front sent this itself, perhaps to its group.
+    Disregard(i32),
+    Kill,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Event {
-    Ready,
+    Ready {
+        job: i32,
+    },
     Stopped(i32),
     /// Any message continues a front that stopped along with the job.
     Wake,
     SignalledParent(i32),
-    Ended(Result<Ending>),
+    Ended(Result<Box<Ending>>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ending {
     pub exit: Exit,
-    pub tally: Tally,
+    pub work: Work,
+    pub summary: Summary,
     pub has_survivors: bool,
     pub survivors: Vec<Survivor>,
     pub keeper_stays: bool,
 }
 
-struct Keeper<'a> {
-    front: &'a Channel<Event, Order>,
-    /// Carries the job's filter listener, the word to start, and any failure to start.
-    child: Channel<(), Result<()>>,
-    pid: Pid,
-    ledger: Ledger,
-    listens: bool,
-    /// Everything in our PID namespace ends with us.
-    is_init: bool,
-    /// Without unladen the job would lead that group, so one that it makes stands for the same.
-    front_leads_group: bool,
-}
-
-/// What the front finds out for the keeper, which may be in other namespaces.
+/// What the front finds out for the keeper.
 pub(super) struct Surroundings {
     pub view: Option<View>,
     pub signals: Inherited,
-    pub under_job_control: bool,
-    pub front_leads_group: bool,
+    pub grouping: Grouping,
+}
+
+/// The keeper's two children.
+struct Forked {
+    relay: Relay,
+    job: Pid,
+    /// Carries the job's filter listener, the word to start, and any failure to start.
+    line: Channel<(), Result<()>>,
+    listener: Option<OwnedFd>,
+}
+
+struct Keeper<'a> {
+    front: &'a Channel<Event, Order>,
+    line: Channel<(), Result<()>>,
+    job: Pid,
+    signals: Queue,
+    supervisor: Option<Arc<Supervisor>>,
+    /// What the job leaves running would keep its scratch, and could change what is being kept.
+    ends_daemons: bool,
 }
 
 pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Event, Order>) {
-    let (is_init, front_leads_group) =
-        (surroundings.view.is_some(), surroundings.front_leads_group);
-    let (pid, child, listener) = match fork_job(job, surroundings) {
+    let ends_daemons = surroundings.view.is_some();
+    let Forked { relay, job: pid, line, listener } = match fork_children(job, surroundings) {
         Ok(forked) => forked,
         Err(error) => return front.send(&Event::Ended(Err(error))),
     };
     process::rename(c"job-keeper");
     let _ = std::env::set_current_dir("/");
-    let mut kept = vec![front.as_raw_fd(), child.as_raw_fd()];
+    let mut kept = vec![front.as_raw_fd(), line.as_raw_fd(), relay.witness.descriptor()];
     kept.extend(listener.as_ref().map(AsRawFd::as_raw_fd));
-    let listens = listener.is_some();
-    let keeper =
-        Keeper { front, child, pid, ledger: Ledger::open(), listens, is_init, front_leads_group };
     descriptors::shed_and_finish(&kept, || {
-        let serve = |listener| supervisor::start(listener, job.setup, keeper.ledger.clone());
-        match listener.map_or(Ok(()), serve).and_then(|()| Queue::open()) {
-            Ok(signals) => keeper.attend(&signals),
+        let supervisor =
+            listener.map(|listener| Supervisor::start(listener, job.setup)).transpose();
+        match supervisor.and_then(|supervisor| Ok((supervisor, Queue::open()?))) {
+            Ok((supervisor, signals)) => {
+                Keeper { front, line, job: pid, signals, supervisor, ends_daemons }.attend(relay);
+            }
             Err(cause) => front.send(&Event::Ended(Err(cause).context("cannot supervise the job"))),
         }
     })
 }
 
-type Forked = (Pid, Channel<(), Result<()>>, Option<OwnedFd>);
-
-/// Forks the job's main process, which installs its filter and waits for the word to start.
-fn fork_job(job: &Job<'_>, surroundings: Surroundings) -> Result<Forked> {
-    let Surroundings { view, signals, under_job_control, .. } = surroundings;
-    if let Some(view) = view {
-        set_parent_process_death_signal(Some(Signal::KILL)).context(ATTEMPT)?;
-        view.enter()?;
-    }
+/// The job's main process installs its filter, and then waits for the word to start.
+fn fork_children(job: &Job<'_>, surroundings: Surroundings) -> Result<Forked> {
+    let Surroundings { view, signals, grouping } = surroundings;
+    view.as_ref().map_or(Ok(()), View::enter)?;
     set_child_subreaper(Some(getpid())).context(ATTEMPT)?;
-    let (pid, child) = fork_with_channel(|keeper| keeper.send(&become_job(job, signals, &keeper)))
-        .context(ATTEMPT)?;
-    leave_group(under_job_control).context(ATTEMPT)?;
-    let (installed, listener) = child.receive_with().ok_or("it was killed").context(ATTEMPT)?;
-    installed.map(|()| (pid, child, listener))
+    let witness = Witness::start().context(ATTEMPT)?;
+    let (pid, line) =
+        fork_with_channel(|keeper| keeper.send(&become_job(job, signals, grouping, &keeper)))
+            .context(ATTEMPT)?;
+    grouping.leave().context(ATTEMPT)?;
+    let (installed, listener) = line.receive_with().ok_or("it was killed").context(ATTEMPT)?;
+    installed?;
+    Ok(Forked { relay: Relay::new(witness, pid, grouping), job: pid, line, listener })
 }
 
-/// The kernel withholds job control from a group unless a member's parent is in its session.
-/// As the job's parent we must neither take that from the job nor give it.
-fn leave_group(under_job_control: bool) -> Result<(), Errno> {
-    if under_job_control { setpgid(None, None) } else { setsid().map(drop) }
-}
-
-fn become_job(job: &Job<'_>, signals: Inherited, keeper: &Channel<Result<()>, ()>) -> Result<()> {
+fn become_job(
+    job: &Job<'_>,
+    signals: Inherited,
+    grouping: Grouping,
+    keeper: &Channel<Result<()>, ()>,
+) -> Result<()> {
+    if grouping.job_leads {
+        setpgid(None, None).context(ATTEMPT)?;
+    }
     let listener = job.install_filter()?;
     keeper.send_with(&Ok(()), listener.as_ref().map(AsFd::as_fd)).context(ATTEMPT)?;
     drop(listener);
@@ -135,87 +146,100 @@ fn become_job(job: &Job<'_>, signals: Inherited, keeper: &Channel<Result<()>, ()
     // Set after any change of user, which clears it.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     signals.restore();
-    job.command.map_or(Ok(()), |command| Err(job.exec(command)))
+    job.begin()
 }
 
 impl Keeper<'_> {
-    fn attend(&self, signals: &Queue) {
-        self.front.send(&Event::Ready);
-        match self.follow_job(signals) {
-            Some(exit) => self.report(exit),
-            // The front was killed, which without unladen would have been the job's fate.
-            None => self.signal_as_group(libc::SIGKILL),
+    fn attend(&self, mut relay: Relay) {
+        if self.supervisor.is_some() {
+            unladen_sys::scheduling::wake_promptly();
         }
-        self.ledger.close();
-        if self.stays_for_survivors() {
-            while matches!(wait(any_child()), Ok(_) | Err(Errno::INTR)) {}
+        self.front.send(&Event::Ready { job: self.job.as_raw_pid() });
+        let ended = self.follow_job(&mut relay);
+        if ended.is_none() {
+            relay.front_killed();
+        }
+        drop(relay);
+        if self.ends_daemons || self.has_failed() {
+            descendants::kill_all_but(&[]);
+        }
+        let summary = self.supervisor.as_deref().map(Supervisor::finish).unwrap_or_default();
+        if let Some((exit, work)) = ended {
+            self.report(exit, work, summary);
+        }
+        // Without a listener the filtered calls of the job's daemons would fail.
+        while self.supervisor.is_some() && self.has_children() {
+            if self.has_failed() {
+                return descendants::kill_all_but(&[]);
+            }
+            self.await_news(None);
+            while self.signals.take().is_some() {}
         }
     }
 
-    /// Without a listener the filtered calls of the job's daemons would fail.
-    fn stays_for_survivors(&self) -> bool {
-        self.listens && !self.is_init
+    fn has_failed(&self) -> bool {
+        self.supervisor.as_deref().is_some_and(Supervisor::has_failed)
     }
 
     /// Returns how the job ended, or `None` if the front ended first.
-    fn follow_job(&self, signals: &Queue) -> Option<Exit> {
-        // We are outside the group, so whoever signals us too is going from process to process,
-        // as `kill $(pidof unladen)` does, and may well have left the job out.
-        let mut received_too = HashSet::new();
+    fn follow_job(&self, relay: &mut Relay) -> Option<(Exit, Work)> {
+        let mut started = Instant::now();
         loop {
-            wait_for_input(&[self.front.as_fd(), signals.as_fd()], None);
+            self.await_news(Some(self.front.as_fd()));
             let order = self.front.is_ready(Duration::ZERO).then(|| self.front.receive());
-            while let Some(Received { number, origin }) = signals.take() {
-                match (number, origin) {
-                    // Some servers tell their parent in this way that they are ready.
-                    (libc::SIGUSR1 | libc::SIGUSR2, _)
-                        if origin == Origin::Process(Some(self.pid)) =>
-                    {
-                        self.front.send(&Event::SignalledParent(number));
-                    }
-                    (_, Origin::Process(_)) => drop(received_too.insert(number)),
-                    _ => {}
-                }
+            self.take_own_signals(relay);
+            if let Some(exit) = self.follow_children(relay) {
+                return Some((exit, Work::of_children(started.elapsed())));
             }
-            if let Some(exit) = self.reap() {
-                return Some(exit);
+            if self.has_failed() {
+                let _ = signal::send(self.job, libc::SIGKILL);
             }
             let Some(order) = order else { continue };
             match order? {
                 Order::Start => {
-                    received_too.clear();
-                    self.child.send(&());
+                    relay.job_started();
+                    started = Instant::now();
+                    self.line.send(&());
                 }
-                Order::GroupSignal { number, from_terminal }
-                    if from_terminal || !received_too.contains(&number) =>
-                {
-                    // A job that left the group has missed it. `timeout` signals the front and
-                    // then the group, and the two can merge, so it is due even if we lead none.
-                    if process::leads_group(self.pid) && (self.front_leads_group || !from_terminal)
-                    {
-                        self.signal_as_group(number);
-                    }
+                Order::Signal { number, from_terminal } => {
+                    relay.front_received(number, from_terminal)
                 }
-                Order::Signal(number) | Order::GroupSignal { number, .. } => {
-                    received_too.remove(&number);
-                    let _ = signal::send(self.pid, number);
-                }
+                Order::Disregard(number) => drop(relay.witness.reach_of(number)),
+                Order::Kill => drop(signal::send(self.job, libc::SIGKILL)),
             }
         }
     }
 
-    /// Signals the job's own group where that stands for the front's, and otherwise the job.
-    fn signal_as_group(&self, number: i32) {
-        if !self.front_leads_group || signal::send_to_group(self.pid, number).is_err() {
-            let _ = signal::send(self.pid, number);
+    /// Waits for a signal, for the supervisor, or for `other`.
+    fn await_news(&self, other: Option<BorrowedFd<'_>>) {
+        let tracer = self.supervisor.as_ref().map(|supervisor| &supervisor.interruptions);
+        let patience = tracer.and_then(|tracer| tracer.update_tracing());
+        // The wake-up that announced a failure has just been used up.
+        let patience = if self.has_failed() { Some(Duration::from_millis(10)) } else { patience };
+        let sources = [Some(self.signals.as_fd()), tracer.map(|tracer| tracer.wake_up()), other];
+        wait_for_input(&Vec::from_iter(sources.into_iter().flatten()), patience);
+    }
+
+    fn take_own_signals(&self, relay: &mut Relay) {
+        while let Some(Received { number, origin }) = self.signals.take() {
+            match (number, origin) {
+                // Some servers tell their parent in this way that they are ready.
+                (libc::SIGUSR1 | libc::SIGUSR2, _) if origin == Origin::Process(Some(self.job)) => {
+                    self.front.send(&Event::SignalledParent(number));
+                }
+                (_, Origin::Process(_)) => relay.keeper_received(number),
+                _ => {}
+            }
         }
     }
 
-    fn reap(&self) -> Option<Exit> {
-        let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
-        while let Ok(Some((pid, status))) = wait(any_child() | changes) {
+    /// Returns how the job ended, if it has.
+    fn follow_children(&self, relay: &mut Relay) -> Option<Exit> {
+        while let Ok(Some((pid, status))) = self.next_change() {
             match status.stopping_signal() {
-                _ if pid != self.pid => {}
+                Some(_) if pid == relay.witness.pid => relay.witness_stopped(),
+                None if pid == relay.witness.pid => relay.witness.is_stopped = false,
+                _ if pid != self.job => {}
                 Some(number) => self.front.send(&Event::Stopped(number)),
                 None if status.continued() => self.front.send(&Event::Wake),
                 None => {
@@ -229,19 +253,41 @@ impl Keeper<'_> {
         None
     }
 
-    fn report(&self, exit: Exit) {
-        let last_word = self.child.is_ready(Duration::ZERO).then(|| self.child.receive()).flatten();
-        let has_survivors = !self.is_init && has_children();
-        self.front.send(&Event::Ended(last_word.unwrap_or(Ok(())).map(|()| Ending {
-            exit,
-            tally: self.ledger.close(),
-            has_survivors,
-            survivors: if has_survivors {
-                survivors::list().unwrap_or_default()
-            } else {
-                Vec::new()
-            },
-            keeper_stays: has_survivors && self.stays_for_survivors(),
+    /// Reaps a child or reports its change, without waiting. Fails if there is no child.
+    fn next_change(&self) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
+        let tracer = self.supervisor.as_ref().map(|supervisor| &supervisor.interruptions);
+        let _alone = tracer.map(|tracer| tracer.exclude_other_waiters());
+        let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        loop {
+            match wait(any_child() | changes)? {
+                Some((pid, status)) if tracer.is_some_and(|t| t.handle_change(pid, status)) => {}
+                change => return Ok(change),
+            }
+        }
+    }
+
+    fn has_children(&self) -> bool {
+        loop {
+            match self.next_change() {
+                Ok(Some(_)) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    fn report(&self, exit: Exit, work: Work, summary: Summary) {
+        let last_word = self.line.is_ready(Duration::ZERO).then(|| self.line.receive()).flatten();
+        let has_survivors = self.has_children();
+        self.front.send(&Event::Ended(last_word.unwrap_or(Ok(())).map(|()| {
+            Box::new(Ending {
+                exit,
+                work,
+                summary,
+                has_survivors,
+                survivors: if has_survivors { descendants::survivors() } else { Vec::new() },
+                keeper_stays: has_survivors && self.supervisor.is_some(),
+            })
         })));
         // The front hangs up once it has read this. It may have stopped just after it arrived.
         loop {
@@ -250,21 +296,6 @@ impl Keeper<'_> {
             } else if self.front.receive().is_none() {
                 return;
             }
-        }
-    }
-}
-
-/// Includes children that were made with `clone` and an unusual exit signal.
-fn any_child() -> WaitOptions {
-    WaitOptions::from_bits_retain(libc::__WALL as u32)
-}
-
-fn has_children() -> bool {
-    loop {
-        match wait(any_child() | WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            Ok(None) => return true,
-            Err(_) => return false,
         }
     }
 }

@@ -4,18 +4,17 @@
 //!
 //! ```text
 //! front        the process that the caller started; stands in for the job, then finishes up
-//! ├ witness    shows the front which signals were sent to the whole process group
-//! └ keeper     outside that group; answers trapped calls, and stays for the job's daemons
-//!   └ job      in the caller's process group, on the caller's terminal and streams
+//! └ keeper     outside the caller's process group; answers trapped calls, and stays for daemons
+//!   ├ witness  in that group; shows which signals were sent to all of it
+//!   └ job      on the caller's terminal and streams, in that [group] or one that stands for it
 //! ```
 
-#[allow(missing_docs, reason = "public only through `internal`")]
-pub(crate) mod channel;
+mod descendants;
 mod front;
+mod group;
 mod inherited;
 mod keeper;
 mod start;
-mod survivors;
 mod terminal;
 mod witness;
 
@@ -23,9 +22,10 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
 
-use self::start::{Job, Step};
+use self::front::Failure;
+use self::start::{Body, Job, Step};
 use crate::error::{Error, Result};
-use crate::final_flush::FinalFlush;
+use crate::flush::{self, WholeFlush};
 use crate::plan::{Flush, Plan};
 use crate::report::Report;
 use crate::scratch::Scratches;
@@ -61,7 +61,7 @@ impl Launch {
         if self.setup.needs_supervision() || (self.setup.is_init && !reaps_itself) {
             return self.supervise(command);
         }
-        let job = Job::new(&self.setup, Some(command));
+        let job = Job::new(&self.setup, Body::Command(command));
         job.take_on_plan()?;
         Err(job.exec(command))
     }
@@ -70,58 +70,73 @@ impl Launch {
     ///
     /// An error means that the job did not start, or that unladen lost track of it.
     pub fn supervise(self, command: &[OsString]) -> Result<Report, Error> {
-        supervise(&Job::new(&self.setup, Some(command)))
+        supervise(&Job::new(&self.setup, Body::Command(command)))
     }
 
     pub(crate) fn supervise_with(self, command: &[OsString], step: Step<'_>) -> Result<Report> {
-        supervise(&Job::new(&self.setup, Some(command)).with_first_step(step))
+        supervise(&Job::new(&self.setup, Body::Command(command)).with_first_step(step))
+    }
+
+    /// Runs `body` as the job of an empty plan, in a process group of its own.
+    pub(crate) fn in_own_group(body: &dyn Fn() -> Error) -> Result<Report> {
+        let setup = Setup { own_group: true, ..Setup::default() };
+        supervise(&Job::new(&setup, Body::Function(body)))
     }
 }
 
 /// Sets everything up and takes it down, and runs no job.
 pub(crate) fn rehearse(setup: &Setup) -> Result<()> {
-    supervise(&Job::new(setup, None)).map(drop)
+    supervise(&Job::new(setup, Body::Empty)).map(drop)
 }
 
 fn supervise(job: &Job<'_>) -> Result<Report> {
     let setup = job.setup;
     let started = Instant::now();
-    let final_flush = setup.flushes_at_end().then(FinalFlush::before_job);
+    let whole_flush = setup.flushes_everything().then(WholeFlush::before_job);
     let mut scratches = Scratches::mount(setup)?;
     let ending = match front::attend(job, scratches.as_mut()) {
         Ok(ending) => ending,
-        Err(error) => {
+        Err(Failure::NotStarted(error)) => return Err(error),
+        Err(Failure::KeeperLost) => {
             drop(scratches);
-            // If it was the keeper that was lost, so is its record of what was skipped.
-            if final_flush.is_some() && error == front::keeper_lost() {
+            if setup.flushes_at_end() {
                 unladen_sys::flush::everything();
             }
-            return Err(error);
+            return Err(Error::new("the job's supervisor was killed, and the job with it")
+                .way_out(
+                    "if the job does not kill every process, look for the out-of-memory killer",
+                ));
         }
     };
 
     let mut report = Report::new(ending.exit);
-    if job.command.is_none() {
+    if matches!(job.body, Body::Empty) {
         return Ok(report);
     }
     if let Some(scratches) = scratches {
         scratches.finish(setup, &mut report);
     }
-    let mut tally = ending.tally;
-    report.sweeps_shortened = tally.sweeps_shortened;
+    let summary = ending.summary;
+    report.work = ending.work;
+    report.sweeps_shortened = summary.sweeps_shortened;
+    report.interrupted_calls = summary.interrupted_calls;
+    report.notices.extend(summary.notices);
+    report.errors.extend(summary.errors);
     report.flushes.mode = setup.outer_flush.unwrap_or(setup.flush);
     if setup.flush == Flush::Defer {
-        report.flushes.skipped = Some(tally.flushes_skipped);
-        report.flushes.kept = Some(tally.flushes_kept);
-    }
-    if let Some(final_flush) = final_flush {
+        report.flushes.skipped = Some(summary.flushes.skipped);
+        report.flushes.kept = Some(summary.flushes.kept);
+        report.flushes.final_flush_seconds = Some(summary.flushes.final_seconds);
+        report.errors.extend(summary.flushes.errors);
+    } else if setup.flushes_at_end() {
         let began = Instant::now();
-        tally.debt.everywhere |= setup.flush != Flush::Defer;
-        final_flush.settle(&tally.debt, &mut report);
+        report.errors.extend(whole_flush.into_iter().flat_map(WholeFlush::make));
+        let outer_failures = setup.outer_failed_flushes;
+        report.errors.extend(outer_failures.and_then(|n| flush::through_outer_supervisor(n).err()));
         report.flushes.final_flush_seconds = Some(began.elapsed().as_secs_f64());
     }
     if ending.has_survivors && (setup.flush == Flush::Drop || setup.outer_flush.is_some()) {
-        report.notices.push(survivors::warning(&ending.survivors, report.flushes.mode));
+        report.notices.push(descendants::warning(&ending.survivors, report.flushes.mode));
     }
     report.survivors = ending.survivors;
     report.seconds = started.elapsed().as_secs_f64();

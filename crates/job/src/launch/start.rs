@@ -18,17 +18,26 @@ const ADDRESSED_BY_PID: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 /// Something that the job's process does to itself while it has unladen's privileges.
 pub(crate) type Step<'a> = &'a dyn Fn() -> Result<()>;
 
+/// What the job's process does once it is set up.
+#[derive(Clone, Copy)]
+pub(super) enum Body<'a> {
+    Command(&'a [OsString]),
+    /// Ends the process itself, or returns why it could not start.
+    Function(&'a dyn Fn() -> Error),
+    /// Nothing: this is a rehearsal.
+    Empty,
+}
+
 pub(super) struct Job<'a> {
     pub setup: &'a Setup,
-    /// `None` in a rehearsal.
-    pub command: Option<&'a [OsString]>,
+    pub body: Body<'a>,
     first_step: Option<Step<'a>>,
     launcher: u32,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(setup: &'a Setup, command: Option<&'a [OsString]>) -> Self {
-        Self { setup, command, first_step: None, launcher: std::process::id() }
+    pub fn new(setup: &'a Setup, body: Body<'a>) -> Self {
+        Self { setup, body, first_step: None, launcher: std::process::id() }
     }
 
     pub fn with_first_step(self, step: Step<'a>) -> Self {
@@ -44,19 +53,16 @@ impl<'a> Job<'a> {
             rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
         }
         let installed = filter(self.setup).install();
-        let way_out = match &installed {
-            Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {
-                "another supervisor already listens to this process, so use --flush drop and --nofile"
-            }
-            _ => "allow the seccomp call on Linux 5.10 or later, or use --nofile and --scratch",
-        };
-        installed.advise("cannot install the seccomp filter", way_out)
+        installed.advise(
+            "cannot install the seccomp filter",
+            "allow the seccomp call, or use --nofile and --scratch",
+        )
     }
 
     pub fn take_on_plan(&self) -> Result<()> {
         self.first_step.map_or(Ok(()), |step| step())?;
         if let Some(kept) = &self.setup.close_fds_except {
-            let command = self.command.unwrap_or_default();
+            let command = if let Body::Command(command) = self.body { command } else { &[] };
             let mut spared = inherited::wanted(command, |name| std::env::var_os(name));
             spared.extend(kept.iter().filter_map(|&number| i32::try_from(number).ok()));
             descriptors::close_on_exec_except(&spared)
@@ -74,6 +80,15 @@ impl<'a> Job<'a> {
         self.setup.user.as_ref().map_or(Ok(()), User::switch)
     }
 
+    /// Returns only in a rehearsal, or if the job cannot start.
+    pub fn begin(&self) -> Result<()> {
+        match self.body {
+            Body::Command(command) => Err(self.exec(command)),
+            Body::Function(function) => Err(function()),
+            Body::Empty => Ok(()),
+        }
+    }
+
     /// Returns only if `command` cannot be executed.
     pub fn exec(&self, command: &[OsString]) -> Error {
         let environment = self.environment();
@@ -84,7 +99,8 @@ impl<'a> Job<'a> {
 
     /// `None` if the job gets our environment as it is.
     fn environment(&self) -> Option<Vec<OsString>> {
-        let mut changes: Vec<_> = self.setup.user.iter().flat_map(User::environment).collect();
+        let user = self.setup.user.iter().filter(|_| !self.setup.keeps_environment);
+        let mut changes: Vec<_> = user.flat_map(User::environment).collect();
         for name in ADDRESSED_BY_PID {
             if std::env::var(name).is_ok_and(|pid| pid.parse() == Ok(self.launcher)) {
                 changes.push((name, std::process::id().to_string().into()));

@@ -1,10 +1,7 @@
-//! The two cases in which the terminal's foreground group needs our help.
+//! Passing the terminal between unladen's process group and the job's.
 //!
-//! A shell makes the front a group leader. `timeout` and its like make a group for themselves,
-//! which for a leader would change nothing, but takes our job out of the foreground.
-//!
-//! And a job that is a shell gives the terminal back to the group that started it, which from
-//! inside a scratch's PID namespace has no number.
+//! Without unladen the two would be one group, and both could use the terminal. Only one group can
+//! be in the foreground, so we give that place to whichever was last stopped for want of it.
 
 use std::fs::File;
 use std::time::Duration;
@@ -16,59 +13,86 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use unladen_sys::{process, signal};
 
-use crate::procfs::Procfs;
-
 pub(super) struct Terminal {
     device: File,
     our_group: Pid,
-    /// The job's main process, if the terminal is to follow it into a group of its own.
-    job: Option<Pid>,
+    job: Pid,
+    /// Whether the job is to have the terminal whenever our group is given it.
+    is_the_jobs: bool,
 }
 
 impl Terminal {
-    /// `None` without a terminal. To be called while the job is the keeper's only child.
-    pub fn open(keeper: Pid) -> Option<Self> {
-        let (device, our_group) = (File::open("/dev/tty").ok()?, process::own_group()?);
-        // The rest of a pipeline is in our group, and may need the terminal itself.
+    /// `None` without a terminal.
+    pub fn open(job: Pid) -> Option<Self> {
+        let device = open()?;
+        let our_group = process::own_group()?;
         let in_pipeline = [stdin(), stdout(), stderr()].into_iter().any(|stream| {
             fstat(stream).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_fifo())
         });
-        let job = (our_group == getpid() && !in_pipeline).then(|| only_child(keeper)).flatten();
-        Some(Self { device, our_group, job })
+        // The rest of a pipeline is in our group, and Ctrl-C should reach that too. Under a
+        // session's leader the kernel would stop nobody, so nobody could ask for the terminal.
+        let is_the_jobs =
+            our_group == getpid() && (!in_pipeline || process::own_session() == Some(our_group));
+        let terminal = Self { device, our_group, job, is_the_jobs };
+        terminal.hand_on();
+        Some(terminal)
     }
 
-    /// Hands the terminal on if we have it and the job has left our group. Says whether it did.
+    fn hand_on(&self) -> bool {
+        self.is_the_jobs
+            && process::leads_group(self.job)
+            && tcgetpgrp(&self.device) == Ok(self.our_group)
+            && tcsetpgrp(&self.device, self.job).is_ok()
+    }
+
+    /// Hands the terminal on if a shell has given it to us, as `fg` does. Says whether it did.
     pub fn follow_job(&self) -> bool {
-        self.job.is_some_and(|job| {
-            process::leads_group(job)
-                && tcgetpgrp(&self.device) == Ok(self.our_group)
-                && tcsetpgrp(&self.device, job).is_ok()
-                // Some of it may have been stopped for using the terminal meanwhile.
-                && signal::send_to_group(job, libc::SIGCONT).is_ok()
-        })
+        let is_handed_on = self.hand_on();
+        // Some of the job may have been stopped for using the terminal meanwhile.
+        if is_handed_on && !signal::is_pending(libc::SIGCONT) {
+            let _ = signal::send_to_group(self.job, libc::SIGCONT);
+        }
+        is_handed_on
     }
 
-    /// Nothing announces a change of group.
+    /// Nothing announces a change of the foreground.
     pub fn next_look(&self) -> Option<Duration> {
-        self.job.map(|_| Duration::from_millis(50))
+        self.is_the_jobs.then_some(Duration::from_millis(50))
     }
 
-    /// Takes the terminal back from the job's group, or from one that is gone.
-    pub fn reclaim(self) {
-        if let Ok(holder) = tcgetpgrp(&self.device)
-            && (Some(holder) == self.job || test_kill_process_group(holder) == Err(Errno::SRCH))
-        {
-            let _ = tcsetpgrp(&self.device, self.our_group);
+    /// The job was stopped for using the terminal. Says whether it now has it, and goes on.
+    pub fn give_to_job(&mut self) -> bool {
+        self.is_the_jobs = process::leads_group(self.job);
+        self.follow_job()
+    }
+
+    /// The same for a member of our own group.
+    pub fn give_to_our_group(&mut self) -> bool {
+        let is_taken_back = self.take_back();
+        if is_taken_back {
+            self.is_the_jobs = false;
+            let _ = signal::send_to_group(self.our_group, libc::SIGCONT);
+        }
+        is_taken_back
+    }
+
+    /// Sends our group the signal of a key that reached only the job's, which had the terminal.
+    pub fn repeat_key(&self, number: i32) {
+        if tcgetpgrp(&self.device) == Ok(self.job) {
+            let _ = signal::send_to_group(self.our_group, number);
         }
     }
+
+    /// Takes the terminal from the job's group, or from one that is gone. Says whether it did.
+    pub fn take_back(&self) -> bool {
+        tcgetpgrp(&self.device).is_ok_and(|holder| {
+            (holder == self.job || test_kill_process_group(holder) == Err(Errno::SRCH))
+                && tcsetpgrp(&self.device, self.our_group).is_ok()
+        })
+    }
 }
 
-/// Whether there is a terminal, and a shell that could continue us if we were stopped on it.
-pub(super) fn is_under_job_control() -> bool {
-    File::open("/dev/tty").is_ok() && process::own_group() != process::own_session()
-}
-
-fn only_child(parent: Pid) -> Option<Pid> {
-    let list = Procfs::open().ok()?.read(&format!("{parent}/task/{parent}/children"), 64).ok()?;
-    Pid::from_raw(str::from_utf8(&list).ok()?.trim().parse().ok()?)
+/// Our controlling terminal.
+pub(super) fn open() -> Option<File> {
+    File::open("/dev/tty").ok()
 }

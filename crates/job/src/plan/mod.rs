@@ -24,7 +24,7 @@ use crate::error::{Context, Error, Result};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plan {
-    /// Fills in `nofile`, `short_sweeps` and `flush` where they are not set.
+    /// Shortens sweeps, defers flushes and caps a huge open-files limit, unless those are set.
     pub fast: bool,
     /// The open-files limits.
     pub nofile: Option<Nofile>,
@@ -50,6 +50,8 @@ pub struct Plan {
     pub owner_uids: Option<OwnerUids>,
     /// `USER` or `USER:GROUP`, by name or number, to run the job as.
     pub user: Option<String>,
+    /// Leave `HOME`, `USER` and `LOGNAME` as they are for that user. `--env-fd` sets this.
+    pub keeps_environment: bool,
 }
 
 impl Plan {
@@ -86,6 +88,7 @@ impl Plan {
             own_accounting: self.own_accounting || lower.own_accounting,
             owner_uids: self.owner_uids.or(lower.owner_uids),
             user: self.user.or(lower.user),
+            keeps_environment: self.keeps_environment,
         }
     }
 
@@ -117,10 +120,6 @@ impl Plan {
     /// This plan as a plan file. Fails if a path in it is not UTF-8.
     pub fn to_toml(&self) -> Result<String, Error> {
         file::write(self)
-    }
-
-    pub(crate) fn effective_nofile(&self) -> Nofile {
-        self.nofile.unwrap_or(if self.fast { Nofile::Auto } else { Nofile::Keep })
     }
 
     pub(crate) fn effective_flush(&self) -> Flush {
@@ -194,7 +193,7 @@ mod tests {
             ..Plan::default()
         };
         let plan = Plan { fast: true, ..Plan::default() }.over(file);
-        assert_eq!((plan.effective_flush(), plan.effective_nofile()), (Flush::Defer, Nofile::Auto));
+        assert_eq!((plan.effective_flush(), plan.nofile), (Flush::Defer, None));
         assert_eq!(plan.to_flags(), ["--fast", "--short-sweeps=tool"]);
     }
 

@@ -31,8 +31,11 @@ pub struct Scratch {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Store {
-    /// RAM and swap.
+    /// The disk, since memory could run out where the job's own filesystem would not have.
+    /// Unlike [`Disk`](Self::Disk), it does not fail if it cannot hold the job to a size.
     #[default]
+    Default,
+    /// RAM and swap.
     Memory,
     /// A local disk, with no flushes.
     Disk,
@@ -51,7 +54,7 @@ impl fmt::Display for Store {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Memory => "memory",
-            Self::Disk => "disk",
+            Self::Default | Self::Disk => "disk",
             Self::Nbd(_) => "nbd",
         })
     }
@@ -77,8 +80,8 @@ impl Scratch {
         if rest.is_empty() {
             return Err(Error::new("the scratch has no directory").way_out("name one first"));
         }
-        if scratch.dir.is_some() && scratch.store != Store::Disk {
-            return Err(Error::new("dir= places a disk store").way_out("add store=disk"));
+        if scratch.dir.is_some() && !matches!(scratch.store, Store::Default | Store::Disk) {
+            return Err(Error::new("dir= places a disk store").way_out("use store=disk"));
         }
         if scratch.trust && !matches!(scratch.store, Store::Nbd(_)) {
             return Err(Error::new("trust= is for a storage server").way_out("add store=URI"));
@@ -141,7 +144,7 @@ impl Scratch {
     pub(super) fn to_word(&self) -> OsString {
         let mut word = self.path.clone().into_os_string();
         match &self.store {
-            Store::Memory => {}
+            Store::Default => {}
             Store::Nbd(servers) => word.push(format!(",store={}", servers.join(","))),
             store => word.push(format!(",store={store}")),
         }
@@ -210,7 +213,7 @@ mod tests {
             ("d,size=1G,SIZE=8G", "size= is given twice"),
             ("d,store=memory,store=nbd://a", "store= is given twice"),
             ("d,store=nbd://a,store=disk", "store= is given twice"),
-            ("d,dir=/x", "store=disk"),
+            ("d,store=memory,dir=/x", "store=disk"),
             ("d,trust=true", "store=URI"),
             (",size=1G", "no directory"),
         ] {
@@ -224,7 +227,7 @@ mod tests {
 
         #[test]
         fn what_is_accepted_is_written_back(
-            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|store=nbd://[ab]|trust=true|copy=true|dir=[a,/]{0,3}|.=.)){0,3}"
+            word in "[a-c/,= é]{0,6}(,(size=[0-9.]{1,12}[kG]?|store=disk|store=memory|store=nbd://[ab]|trust=true|copy=true|dir=[a,/]{0,3}|.=.)){0,3}"
         ) {
             if let Ok(scratch) = parse(&word) {
                 prop_assert_eq!(Scratch::parse(&scratch.to_word()), Ok(scratch));

@@ -16,12 +16,16 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::directory_store::INNER_PARENT;
 use super::tree::{self, DEEPEST};
 use crate::error::{Context, Result};
+use crate::flush::batch;
 
 /// The kernel's limit on one attribute, and on the list of their names.
 const XATTR_BYTES: usize = 65_536;
 const CAPABILITY: &str = "security.capability";
+/// How many copies are held open, to be flushed together.
+const FLUSHED_TOGETHER: u64 = 128;
 
 /// An entry of an open directory.
 #[derive(Clone, Copy)]
@@ -32,8 +36,11 @@ pub(super) struct Entry<'a> {
 
 #[derive(Default)]
 pub(super) struct Copier {
-    /// Flush every file and directory, for a destination where one `syncfs` would not do.
-    pub flushes_each: bool,
+    /// A copy is on disk by the time that [`copy`](Self::copy) returns.
+    pub flushes: bool,
+    unflushed: Vec<OwnedFd>,
+    /// The source is an overlay's upper directory, whose own marks are left out.
+    pub reads_upper: bool,
     /// How many files could not be given their owner or an extended attribute.
     pub inexact: u64,
     /// Leave out set-id bits, file capabilities and device nodes, which a server could have forged.
@@ -72,7 +79,15 @@ impl Copier {
         let umask = rustix::process::umask(Mode::empty());
         let copied = self.copy_entry(from, Entry { directory: into.as_fd(), name }, &mut progress);
         rustix::process::umask(umask);
-        copied.context(format_args!("cannot copy {}", progress.shown.display()))
+        let flushed = self.flush();
+        copied.context(format_args!("cannot copy {}", progress.shown.display()))?;
+        flushed.context("cannot flush the copy")
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let copies = std::mem::take(&mut self.unflushed);
+        let failures = batch::flush_all(&Vec::from_iter(copies.iter().map(AsFd::as_fd)));
+        failures.into_iter().next().map_or(Ok(()), |(_, cause)| Err(cause))
     }
 
     /// On failure `progress` is left at the file at fault.
@@ -84,6 +99,9 @@ impl Copier {
     ) -> io::Result<()> {
         let status = fs::statat(from.directory, from.name, AtFlags::SYMLINK_NOFOLLOW)?;
         let kind = FileType::from_raw_mode(status.st_mode);
+        if from.name == INNER_PARENT || (self.reads_upper && has_no_content(from, &status)) {
+            return Ok(());
+        }
         if !kind.is_dir() && status.st_nlink > 1 && self.link(&status, to, progress)? {
             return Ok(());
         }
@@ -97,8 +115,9 @@ impl Copier {
             _ => return self.copy_node(from, to, &status),
         };
         self.copy_metadata(source.as_fd(), copy.as_fd())?;
-        if self.flushes_each {
-            fs::fsync(&copy)?;
+        self.unflushed.extend(self.flushes.then_some(copy));
+        if self.unflushed.len() as u64 >= FLUSHED_TOGETHER.min(open_files_limit() / 8) {
+            self.flush()?;
         }
         Ok(())
     }
@@ -176,7 +195,11 @@ impl Copier {
         let owned = give_owner(&status, |uid, gid| fs::fchown(to, uid, gid))?;
         let is_plain =
             self.withholds_privilege && !FileType::from_raw_mode(status.st_mode).is_dir();
-        let attributed = copy_attributes(from, to, is_plain)?;
+        let attributed = copy_attributes(from, to, |name| {
+            let is_mark =
+                [&b"trusted.overlay."[..], b"user.overlay."].iter().any(|p| name.starts_with(p));
+            (is_plain && name == CAPABILITY.as_bytes()) || (self.reads_upper && is_mark)
+        })?;
         let mut mode = Mode::from_raw_mode(status.st_mode);
         if is_plain {
             let is_capable = fs::fgetxattr(from, CAPABILITY, &mut [0u8; 0]).is_ok();
@@ -191,6 +214,17 @@ impl Copier {
         fs::fchmod(to, mode)?;
         Ok(fs::futimens(to, &times(&status))?)
     }
+}
+
+/// Whether an entry of an upper directory only marks a deletion, or a change to a real file's mode.
+fn has_no_content(entry: Entry<'_>, status: &Stat) -> bool {
+    let path = tree::handle(entry.directory).join(entry.name);
+    (FileType::from_raw_mode(status.st_mode).is_char_device() && status.st_rdev == 0)
+        || fs::lgetxattr(path, "trusted.overlay.metacopy", &mut [0u8; 0]).is_ok()
+}
+
+fn open_files_limit() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 /// Says whether our rights sufficed.
@@ -211,7 +245,11 @@ fn give_owner(
 }
 
 /// Says whether the destination took them all.
-fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_plain: bool) -> io::Result<bool> {
+fn copy_attributes(
+    from: BorrowedFd<'_>,
+    to: BorrowedFd<'_>,
+    is_left_out: impl Fn(&[u8]) -> bool,
+) -> io::Result<bool> {
     let mut names = Vec::with_capacity(XATTR_BYTES);
     match fs::flistxattr(from, spare_capacity(&mut names)) {
         Ok(_) | Err(Errno::NOTSUP) => {}
@@ -225,7 +263,7 @@ fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_plain: bool) -> 
     // A file's SELinux label belongs to its place, and a scratch has labels of its own.
     let is_carried = |name: &&[u8]| !name.is_empty() && *name != b"security.selinux";
     for name in names.split(|&byte| byte == 0).filter(is_carried).map(OsStr::from_bytes) {
-        if is_plain && name == CAPABILITY {
+        if is_left_out(name.as_bytes()) {
             continue;
         }
         let mut value = Vec::with_capacity(XATTR_BYTES);
@@ -238,7 +276,7 @@ fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>, is_plain: bool) -> 
     Ok(complete)
 }
 
-fn times(status: &Stat) -> Timestamps {
+pub(super) fn times(status: &Stat) -> Timestamps {
     Timestamps {
         last_access: Timespec { tv_sec: status.st_atime, tv_nsec: status.st_atime_nsec as _ },
         last_modification: Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as _ },

@@ -1,13 +1,12 @@
 //! A process that stays with the scratch when unladen does not.
 //!
 //! Told to hold the scratch, it keeps the mount namespace alive until it is killed. If unladen
-//! dies, it removes the stores that the kernel would not. It is started before the job, because
-//! afterwards unladen's PID namespace takes no more processes.
+//! dies, it removes the stores that the kernel would not.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, setsid, waitpid};
 use serde::{Deserialize, Serialize};
@@ -15,16 +14,17 @@ use unladen_sys::signal::{self, Queue};
 use unladen_sys::{descriptors, process};
 
 use super::directory_store::DirectoryStore;
-use super::staging::Leftover;
+use super::keep::Temporary;
 use super::store::Store;
-use crate::launch::channel::{Channel, fork_with_channel, wait_for_input};
+use crate::channel::{Channel, fork_with_channel, wait_for_input};
 use crate::user::{User, with_rights_of};
 
 #[derive(Serialize, Deserialize)]
 enum Order {
     /// Remove this, whose directory comes with the message, on release.
     Discard(OsString),
-    Hold,
+    /// For this long, or with no end.
+    Hold(Option<Duration>),
     Leave,
 }
 
@@ -38,8 +38,8 @@ impl Custodian {
     pub fn start(stores: &[Store], user: Option<&User>) -> io::Result<Self> {
         let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
         let roots = stores.iter().map(Store::root).chain(stores.iter().filter_map(Store::lifeline));
-        let parents = directories.iter().map(|store| store.parent());
-        let mut kept: Vec<_> = roots.chain(parents).map(|file| file.as_raw_fd()).collect();
+        let mut kept: Vec<_> = roots.map(|file| file.as_raw_fd()).collect();
+        kept.extend(directories.iter().flat_map(|store| store.descriptors()));
         let (pid, channel) = fork_with_channel(|front| {
             kept.push(front.as_raw_fd());
             signal::block_all();
@@ -54,12 +54,12 @@ impl Custodian {
     }
 
     /// Returns the process to kill for release, or `None` if it is gone already.
-    pub fn hold(mut self, old_versions: &[Leftover]) -> Option<Pid> {
+    pub fn hold(mut self, old_versions: &[Temporary], limit: Option<Duration>) -> Option<Pid> {
         for old in old_versions {
             let order = Order::Discard(old.path.clone().into());
             self.channel.send_with(&order, Some(old.parent.as_fd())).ok()?;
         }
-        self.channel.send(&Order::Hold);
+        self.channel.send(&Order::Hold(limit));
         self.holds = self.channel.receive().is_some();
         self.holds.then_some(self.pid)
     }
@@ -82,13 +82,13 @@ fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore], user: Opti
         match order {
             Order::Leave => return,
             Order::Discard(path) => old_versions.extend(
-                descriptor.map(|parent| Leftover { parent: parent.into(), path: path.into() }),
+                descriptor.map(|parent| Temporary { parent: parent.into(), path: path.into() }),
             ),
-            Order::Hold => {
+            Order::Hold(limit) => {
                 // A signal from before now was not meant as a release.
                 while signals.take().is_some() {}
                 front.send(&());
-                wait_for_release(&signals);
+                wait_for_release(&signals, limit);
                 break;
             }
         }
@@ -105,9 +105,13 @@ fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore], user: Opti
     }
 }
 
-fn wait_for_release(signals: &Queue) {
+fn wait_for_release(signals: &Queue, limit: Option<Duration>) {
+    let began = Instant::now();
     let is_release = |number| matches!(number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP);
     while !signals.take().is_some_and(|received| is_release(received.number)) {
-        wait_for_input(&[signals.as_fd()], None);
+        match limit.map(|limit| limit.saturating_sub(began.elapsed())) {
+            Some(Duration::ZERO) => return,
+            left => wait_for_input(&[signals.as_fd()], left),
+        };
     }
 }

@@ -18,10 +18,12 @@ pub(super) const SMALLEST: u64 = 1 << 20;
 const LARGEST: u64 = 15 << 40;
 
 /// Nothing has to survive a crash, so there is no journal, barrier or spare superblock.
-const FORMAT_OPTIONS: &str = "-q -F -m 0 -b 4096 -i 8192 -I 256 \
+const FORMAT_OPTIONS: &str = "-q -F -m 0 -b 4096 -i 4096 -I 256 \
     -O ^has_journal,^resize_inode,sparse_super2 \
     -E nodiscard,lazy_itable_init=1,num_backup_sb=0,packed_meta_blocks=1";
 pub(super) const MOUNT_OPTIONS: &str = "nobarrier,noinit_itable,noauto_da_alloc";
+/// With an inode for each block, as above, this share of an image is tables, which stay holes.
+const TABLES_SHARE: u64 = 16;
 
 /// Returns a device that holds an empty filesystem, and its size.
 pub(super) fn create(scratch: &Scratch) -> Result<(LoopDevice, u64)> {
@@ -33,9 +35,10 @@ pub(super) fn create(scratch: &Scratch) -> Result<(LoopDevice, u64)> {
             .map_or_else(|| unnamed_file(DEFAULT_PARENT.as_ref()), Ok),
     }?;
     let space = rustix::fs::fstatvfs(&image).context("cannot measure the free space")?;
+    let free = space.f_bavail * space.f_frsize;
     // A larger image would lose writes where it should refuse them.
     let caps = [scratch.size, getrlimit(Resource::Fsize).current, Some(LARGEST)];
-    let bytes = caps.into_iter().flatten().fold(space.f_bavail * space.f_frsize, u64::min);
+    let bytes = caps.into_iter().flatten().fold(free + free / TABLES_SHARE, u64::min);
     if bytes < SMALLEST {
         return Err(Error::new(format_args!("{} is too small for one", size::show(bytes)))
             .way_out("give it at least 1M of size= and of free disk"));
@@ -65,7 +68,8 @@ pub(super) fn format(image: &File, bytes: Option<u64>) -> Result<()> {
     let input = image.try_clone().context(attempt)?;
     let inherited = unladen_sys::signal::block_all();
     let output = Command::new("mkfs.ext4")
-        // This runs as root, and the job's PATH is often the job's to write to.
+        // This runs as root, and the job's variables often name what is the job's to write to.
+        .env_clear()
         .env("PATH", "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/run/current-system/sw/bin")
         .args(FORMAT_OPTIONS.split(' '))
         .arg("/proc/self/fd/0")

@@ -7,16 +7,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::fs::{FileType, Stat, XattrFlags};
-use rustix::mount::{mount, mount_bind};
+use rustix::fs::{AtFlags, FileType, Mode, Stat, StatVfsMountFlags, XattrFlags};
+use rustix::mount::{UnmountFlags, mount, mount_bind, unmount};
 
 use super::copy::{self, Copier, Entry};
+use super::directory_store::INNER_PARENT;
 use super::region::Region;
 use super::store::Store;
 use super::tree::{self, handle};
 use crate::error::{Context, Result};
 use crate::mounts::SCRATCH_SOURCE;
-use crate::plan::{self, Scratch};
+use crate::plan::Scratch;
 
 pub(super) struct Layer {
     pub region: Region,
@@ -26,6 +27,8 @@ pub(super) struct Layer {
     pub is_distrusted: bool,
     /// Set where an overlay reads through to the real files.
     overlay: Option<Overlay>,
+    /// Set where the job writes straight to a filesystem that others use too.
+    shares_filesystem: bool,
 }
 
 struct Overlay {
@@ -34,16 +37,36 @@ struct Overlay {
 }
 
 impl Layer {
-    pub fn mount(region: Region, scratch: &Scratch, store: &Store, number: usize) -> Result<Self> {
+    /// Adds to `notices` where it has to take a slower way.
+    pub fn mount(
+        region: Region,
+        scratch: &Scratch,
+        store: &Store,
+        number: usize,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
         let attempt = format!("cannot put a scratch over {}", region.path.display());
         let home = tree::make_directory(store.root(), number.to_string()).context(&attempt)?;
-        let prepared = store.prepared.as_ref().filter(|_| region.is_whole_scratch);
         let overlay = match region.kind.is_dir() {
-            true => cover_directory(&region, &home, scratch, prepared, &attempt)?,
+            true => cover_directory(&region, &home, scratch, store, &attempt, notices)?,
             false => cover_file(&region, &home).map(|()| None).context(&attempt)?,
         };
-        let view = File::open(&region.path).context(&attempt)?.into();
-        Ok(Self { region, view, is_distrusted: scratch.is_distrusted(), overlay })
+        let view: OwnedFd = File::open(&region.path).context(&attempt)?.into();
+        let device = |file| rustix::fs::fstat(file).map(|status| status.st_dev);
+        let shares_filesystem = store.directory().is_some()
+            && (!region.kind.is_dir() || device(&view) == device(&home));
+        Ok(Self {
+            region,
+            view,
+            is_distrusted: scratch.is_distrusted(),
+            overlay,
+            shares_filesystem,
+        })
+    }
+
+    /// The job's own changes, unless they are made to a copy of the real files.
+    pub fn upper(&self) -> Option<&OwnedFd> {
+        self.overlay.as_ref().map(|overlay| &*overlay.upper)
     }
 
     /// See [`Copier::unindexed_upper`].
@@ -58,6 +81,9 @@ impl Layer {
 
     /// Being volatile, a layer flushes nothing here. It only reports writes that were lost.
     pub fn check_writes(&self) -> Result<()> {
+        if self.shares_filesystem {
+            return Ok(());
+        }
         unladen_sys::flush::filesystem(self.view.as_fd()).advise(
             format_args!("the scratch at {} lost writes", self.region.path.display()),
             "nothing was kept; if its disk or its server's quota is full, free some or lower size=",
@@ -98,25 +124,34 @@ impl Layer {
 }
 
 /// Uses an overlay on the real files where the kernel allows one, and otherwise a copy of them.
-/// The files in `prepared` are shown over them.
+/// The files that a server's disk came with are shown over them.
 fn cover_directory(
     region: &Region,
     home: &OwnedFd,
     scratch: &Scratch,
-    prepared: Option<&OwnedFd>,
+    store: &Store,
     attempt: &str,
+    notices: &mut Vec<String>,
 ) -> Result<Option<Overlay>> {
+    let path = region.path.display();
+    let prepared = store.prepared.as_ref().filter(|_| region.is_whole_scratch);
     let features = overlay_features(home);
-    let has_files = !tree::is_empty(&region.real).context(attempt)?;
-    if has_files
-        && !scratch.copy
-        && let Some(features) = features
-    {
+    let has_files = tree::first_entries(&region.real, 2)
+        .context(attempt)?
+        .iter()
+        .any(|name| name != INNER_PARENT);
+    if has_files && !scratch.copy {
         let overlay = Overlay::prepare(region, home, "over").context(attempt)?;
         move_entries(prepared, Some(&overlay.upper)).context(attempt)?;
-        if overlay.mount(region, &region.real, features).is_ok() {
-            return Ok(Some(overlay));
-        }
+        let mounted = features.ok_or(io::ErrorKind::Unsupported.into()).and_then(|features| {
+            overlay.hide_stores(region)?;
+            overlay.mount(region, &region.real, features)
+        });
+        let Err(cause) = mounted else { return Ok(Some(overlay)) };
+        notices.push(format!(
+            "the kernel refused an overlay on {path} ({}), so its files were copied into the store",
+            unladen_sys::reason(cause)
+        ));
         move_entries(Some(&overlay.upper), prepared).context(attempt)?;
     }
 
@@ -128,20 +163,25 @@ fn cover_directory(
     {
         let from = Entry { directory: region.real.as_fd(), name };
         copier.copy(from, &region.path.join(name), &overlay.upper, name).advise(
-            format_args!("{attempt} by copying its files, as copy=true or this kernel demands"),
-            "make them readable, or raise size=",
+            format_args!(
+                "{attempt} by copying its files, as copy=true, compare or this kernel demands"
+            ),
+            "make them readable, and give the store room",
         )?;
     }
     copier.copy_metadata(region.real.as_fd(), overlay.upper.as_fd()).context(attempt)?;
-    if scratch.store == plan::Store::Memory {
-        mount_bind(handle(&overlay.upper), &region.path).context(attempt)?;
-    } else {
-        // On a disk, only a volatile overlay makes flushes free.
+    // On a disk, only a volatile overlay makes flushes free.
+    if store.needs_volatile_overlay() {
         let nothing = tree::make_directory(home, "empty").context(attempt)?;
-        overlay
-            .mount(region, &nothing, features.unwrap_or("index=off"))
-            .advise(attempt, "use store=memory, or dir= on ext4, XFS or btrfs")?;
+        if overlay.mount(region, &nothing, features.unwrap_or("index=off")).is_ok() {
+            return Ok(None);
+        }
+        notices.push(format!(
+            "the store of {path} is on a filesystem that cannot hold an overlay, so flushes there \
+             are not free; add --fast, store=memory, or dir= on ext4, XFS or btrfs"
+        ));
     }
+    mount_bind(handle(&overlay.upper), &region.path).context(attempt)?;
     Ok(None)
 }
 
@@ -174,6 +214,21 @@ impl Overlay {
         })
     }
 
+    /// Marks as deleted the stores that are inside the real directory, ours or other runs'.
+    fn hide_stores(&self, region: &Region) -> io::Result<()> {
+        if rustix::fs::statat(&region.real, INNER_PARENT, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
+            rustix::fs::mknodat(
+                &self.upper,
+                INNER_PARENT,
+                FileType::CharacterDevice,
+                Mode::empty(),
+                0,
+            )?;
+            rustix::fs::futimens(&self.upper, &copy::times(&rustix::fs::fstat(&region.real)?))?;
+        }
+        Ok(())
+    }
+
     fn index(&self) -> io::Result<OwnedFd> {
         tree::open_directory(&self.work, "index")
     }
@@ -187,7 +242,13 @@ impl Overlay {
             handle(&self.upper).display(),
             handle(&self.work).display(),
         ))?;
-        Ok(mount(SCRATCH_SOURCE, &region.path, "overlay", region.restrictions()?, &*options)?)
+        mount(SCRATCH_SOURCE, &region.path, "overlay", region.restrictions()?, &*options)?;
+        // If it cannot use the work directory, the kernel quietly mounts read-only.
+        if rustix::fs::statvfs(&region.path)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            unmount(&region.path, UnmountFlags::DETACH)?;
+            return Err(io::ErrorKind::ReadOnlyFilesystem.into());
+        }
+        Ok(())
     }
 }
 

@@ -13,7 +13,6 @@ mod namespace;
 mod region;
 #[allow(missing_docs, reason = "public only through `internal`")]
 pub(crate) mod remote;
-mod staging;
 mod store;
 mod tree;
 mod usage;
@@ -27,16 +26,19 @@ use rustix::mount::{UnmountFlags, unmount};
 pub(crate) use namespace::View;
 
 use self::custodian::Custodian;
-use self::keep::KeptPath;
+use self::keep::{JobResult, KeptPath, Temporary};
 use self::layer::Layer;
 use self::region::Region;
-use self::staging::Leftover;
 use self::store::Store;
 use crate::error::{Context, Result};
 use crate::mounts::Mounts;
+use crate::plan::Scratch;
 use crate::report::{Held, Report};
 use crate::setup::Setup;
 use crate::user::with_rights_of;
+
+/// A hold that nobody asked for must not keep a builder's memory or disk for good.
+const UNASKED_HOLD: Duration = Duration::from_secs(3600);
 
 /// The mounted scratch directories of one job. Dropping them releases them.
 pub(crate) struct Scratches {
@@ -50,6 +52,8 @@ pub(crate) struct Scratches {
     kept: Vec<KeptPath>,
     custodian: Option<Custodian>,
     is_held: bool,
+    /// What the user should hear about the setting up.
+    notices: Vec<String>,
 }
 
 impl Drop for Scratches {
@@ -78,14 +82,34 @@ impl Drop for Mounted {
 impl Scratches {
     /// Moves this process to a mount namespace of its own and mounts every scratch there.
     pub fn mount(setup: &Setup) -> Result<Option<Self>> {
+        Self::mount_on(setup, |scratch, notices| Store::create(scratch, setup, notices))
+    }
+
+    /// Like [`mount`](Self::mount), but each directory is covered with a plain copy of itself, on
+    /// its own filesystem, where flushes and all else cost what they do on the real one.
+    pub fn mount_copies(setup: &Setup) -> Result<Option<Self>> {
+        let copied = setup.scratch.iter().map(|scratch| Scratch { copy: true, ..scratch.clone() });
+        let setup = Setup {
+            scratch: copied.collect(),
+            needs_user_namespace: setup.needs_user_namespace,
+            ..Setup::default()
+        };
+        Self::mount_on(&setup, |scratch, _| Store::for_copy(scratch, &setup))
+    }
+
+    fn mount_on(
+        setup: &Setup,
+        create_store: impl Fn(&Scratch, &mut Vec<String>) -> Result<Store>,
+    ) -> Result<Option<Self>> {
         if setup.scratch.is_empty() {
             return Ok(None);
         }
+        let mut notices = keep::clear_abandoned(setup);
         let working_directory = std::env::current_dir().ok();
         namespace::make_private(setup.needs_user_namespace)?;
         // Everything real is opened first, because the mounts will hide it.
         let regions = Region::survey(&setup.scratch, &Mounts::ours_if_readable())?;
-        let stores = setup.scratch.iter().map(|scratch| Store::create(scratch, setup));
+        let stores = setup.scratch.iter().map(|scratch| create_store(scratch, &mut notices));
         let mut scratches = Self {
             layers: Vec::new(),
             stores: stores.collect::<Result<_>>()?,
@@ -94,7 +118,12 @@ impl Scratches {
             kept: Vec::new(),
             custodian: None,
             is_held: false,
+            notices,
         };
+        // At once, since copying files into the stores can take long enough to be interrupted.
+        if scratches.stores.iter().all(|store| store.directory().is_some()) {
+            scratches.start_custodian(setup)?;
+        }
         for region in regions {
             scratches.cover(region, setup)?;
         }
@@ -107,10 +136,17 @@ impl Scratches {
         }
         let may_hold = setup.keep_on_failure || !setup.keep.is_empty();
         if may_hold || scratches.stores.iter().any(|store| store.directory().is_some()) {
-            let custodian = Custodian::start(&scratches.stores, setup.user.as_ref());
-            scratches.custodian = Some(custodian.context("cannot start the scratch's custodian")?);
+            scratches.start_custodian(setup)?;
         }
         Ok(Some(scratches))
+    }
+
+    fn start_custodian(&mut self, setup: &Setup) -> Result<()> {
+        if self.custodian.is_none() {
+            let custodian = Custodian::start(&self.stores, setup.user.as_ref());
+            self.custodian = Some(custodian.context("cannot start the scratch's custodian")?);
+        }
+        Ok(())
     }
 
     fn cover(&mut self, region: Region, setup: &Setup) -> Result<()> {
@@ -124,18 +160,15 @@ impl Scratches {
             self.passed_through.push(region);
         } else {
             let scratch = &setup.scratch[region.scratch];
-            self.layers.push(Layer::mount(region, scratch, store, self.layers.len())?);
+            let number = self.layers.len();
+            self.layers.push(Layer::mount(region, scratch, store, number, &mut self.notices)?);
         }
         self.mounted.0.push(path);
         Ok(())
     }
 
     pub fn view(&self) -> View {
-        let procs = self.passed_through.iter().filter(|region| region.is_proc);
-        View {
-            covered: self.layers.iter().map(|layer| layer.region.path.clone()).collect(),
-            procs: procs.map(|region| region.path.clone()).collect(),
-        }
+        View { covered: self.layers.iter().map(|layer| layer.region.path.clone()).collect() }
     }
 
     /// Notes how full the stores are, and says how soon to look again.
@@ -155,6 +188,7 @@ impl Scratches {
 
     /// Copies out what is kept, and releases the scratch unless it has to be held.
     pub fn finish(mut self, setup: &Setup, report: &mut Report) {
+        report.notices.append(&mut self.notices);
         for (store, scratch) in self.stores.iter_mut().zip(&setup.scratch) {
             let (used, notice) = store.summary(scratch, report.exit);
             report.scratch.push(used);
@@ -164,15 +198,23 @@ impl Scratches {
             return report.errors.push(lost);
         }
         let user = setup.user.as_ref();
-        let old_versions = match self.layers.iter().try_for_each(Layer::check_writes) {
-            Ok(()) => keep::copy_out(&self.kept, &self.layers, user, report),
-            Err(error) => {
-                report.errors.push(error);
-                Vec::new()
-            }
+        let job = match report.exit.is_success() {
+            false => JobResult::Failed,
+            true if report.scratch.iter().any(|used| used.full) => JobResult::StoreWasFull,
+            true => JobResult::Succeeded,
         };
-        if !report.errors.is_empty() || (setup.keep_on_failure && !report.exit.is_success()) {
-            self.hold(setup, &old_versions, report);
+        let keep::Outcome { old_versions, is_stranded } =
+            match self.layers.iter().try_for_each(Layer::check_writes) {
+                Ok(()) => keep::copy_out(&self.kept, &self.layers, job, user, report),
+                Err(error) => {
+                    report.errors.push(error);
+                    keep::Outcome { is_stranded: !self.kept.is_empty(), ..Default::default() }
+                }
+            };
+        if setup.keep_on_failure && (job == JobResult::Failed || !report.errors.is_empty()) {
+            self.hold(setup, &old_versions, None, report);
+        } else if is_stranded {
+            self.hold(setup, &old_versions, Some(UNASKED_HOLD), report);
         }
         if report.held.is_none() {
             let _ = with_rights_of(user, || {
@@ -183,19 +225,30 @@ impl Scratches {
     }
 
     /// The overlay still reads the `old_versions` of kept paths, so they stay until the release.
-    fn hold(&mut self, setup: &Setup, old_versions: &[Leftover], report: &mut Report) {
+    fn hold(
+        &mut self,
+        setup: &Setup,
+        old_versions: &[Temporary],
+        limit: Option<Duration>,
+        report: &mut Report,
+    ) {
         if setup.is_init {
             report.notices.push("the scratch cannot be held: it ends with this container".into());
             return;
         }
-        let Some(pid) = self.custodian.take().and_then(|c| c.hold(old_versions)) else { return };
+        let Some(pid) = self.custodian.take().and_then(|c| c.hold(old_versions, limit)) else {
+            return;
+        };
         self.is_held = true;
         self.mounted.0.clear();
         self.stores.iter_mut().for_each(Store::leave_in_place);
         let paths = setup.scratch.iter().map(|s| format!("/proc/{pid}/root{}", s.path.display()));
         let held = Held { pid: pid.as_raw_pid(), paths: paths.collect() };
         let places = held.paths.join(" and ");
-        report.notices.push(format!("the scratch is held at {places} until you run: kill {pid}"));
+        let or_limit = if limit.is_some() { "for an hour, or " } else { "" };
+        report
+            .notices
+            .push(format!("the scratch is held at {places} {or_limit}until you run: kill {pid}"));
         if !report.errors.is_empty() {
             // If real files were removed meanwhile, only the store still lists these.
             let stores =

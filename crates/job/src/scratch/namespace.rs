@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{getegid, geteuid};
 use unladen_sys::descriptors;
 use unladen_sys::process::{Namespace, unshare};
@@ -14,31 +14,40 @@ use crate::error::{Context, Result};
 const GRANT_ADMIN: &str = "run as root with CAP_SYS_ADMIN (docker run --cap-add SYS_ADMIN), \
     allow unprivileged user namespaces, or use --fast in its place";
 
+/// Ubuntu sets this from 24.04. A user namespace can then be made, but has no power.
+const APPARMOR_RULE: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+
 pub(super) fn make_private(needs_user_namespace: bool) -> Result<()> {
+    let is_restricted = || std::fs::read(APPARMOR_RULE).is_ok_and(|value| value.starts_with(b"1"));
+    let way_out = if needs_user_namespace && is_restricted() {
+        "AppArmor restricts user namespaces here, as it does from Ubuntu 24.04: run unladen with \
+         sudo and --user, give it an AppArmor profile with the rule \"userns,\", or set the sysctl \
+         kernel.apparmor_restrict_unprivileged_userns to 0"
+    } else {
+        GRANT_ADMIN
+    };
     if needs_user_namespace {
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
         unshare(Namespace::User)
             .and_then(|()| std::fs::write("/proc/self/setgroups", "deny"))
             .and_then(|()| std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
             .and_then(|()| std::fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-            .advise("cannot make a user namespace for --scratch", GRANT_ADMIN)?;
+            .advise("cannot make a user namespace for --scratch", way_out)?;
     }
-    unshare(Namespace::Mount).advise("cannot make a mount namespace for --scratch", GRANT_ADMIN)?;
+    unshare(Namespace::Mount).advise("cannot make a mount namespace for --scratch", way_out)?;
     // The host's later mounts still reach the job, and none of ours reach the host.
     let flags = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
     let isolated = mount_change("/", flags);
     let way_out = match isolated {
         Err(rustix::io::Errno::INVAL) => "in a chroot, bind-mount its root on itself first",
-        _ => GRANT_ADMIN,
+        _ => way_out,
     };
     isolated.advise("cannot make the mounts of --scratch private", way_out)
 }
 
-/// What the first process of the job's PID namespace has to know about the scratch.
+/// What the job's parent has to know about the scratch.
 pub(crate) struct View {
     pub(super) covered: Vec<PathBuf>,
-    /// Where `proc` is mounted beneath a scratch directory, as in a chroot.
-    pub(super) procs: Vec<PathBuf>,
 }
 
 impl View {
@@ -46,21 +55,14 @@ impl View {
         self.covered.iter().any(|covered| path.starts_with(covered))
     }
 
-    /// Gives the job mounts of its own, where `/proc` shows its own process ids.
+    /// Gives the job mounts of its own, so that it cannot take the scratch away from unladen.
     pub fn enter(&self) -> Result<()> {
         unshare(Namespace::Mount).context("cannot make the job's mount namespace")?;
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        for point in self.procs.iter().map(PathBuf::as_path).chain(["/proc".as_ref()]) {
-            mount("proc", point, "proc", flags, None).advise(
-                format_args!("cannot mount {} for the job", point.display()),
-                GRANT_ADMIN,
-            )?;
-        }
         self.reopen_directories()
     }
 
     /// An inherited directory still leads to the real files, by `..` if not directly.
-    fn reopen_directories(&self) -> Result<()> {
+    pub fn reopen_directories(&self) -> Result<()> {
         for number in descriptors::inherited().context("cannot list descriptors")? {
             let link = PathBuf::from(format!("/proc/self/fd/{number}"));
             let Some(path) = link.read_link().ok().filter(|_| link.is_dir()) else { continue };

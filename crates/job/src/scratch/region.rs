@@ -23,9 +23,6 @@ pub(super) struct Region {
     pub is_whole_scratch: bool,
     /// It is shown as it is, because nothing stored can be changed through it.
     pub passes_through: bool,
-    pub is_proc: bool,
-    /// Whether the real filesystem is one that `syncfs` puts on disk.
-    pub is_on_disk: bool,
     pub kind: FileType,
 }
 
@@ -54,8 +51,6 @@ impl Region {
             let access = if passes_through { OFlags::PATH } else { OFlags::RDONLY };
             Ok(Self {
                 real: Rc::new(rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::empty())?),
-                is_proc: mount.is_some_and(|m| m.kind == "proc" && m.root == Path::new("/")),
-                is_on_disk: mount.is_some_and(|mount| mount.medium() == Medium::Disk),
                 path: path.clone(),
                 scratch,
                 is_whole_scratch,

@@ -10,16 +10,20 @@ use rustix::fs::CWD;
 use rustix::mount::mount;
 use unladen_sys::loop_device::LoopDevice;
 
-use super::directory_store::DirectoryStore;
+use super::directory_store::{DirectoryStore, Purpose};
 use super::region::Region;
 use super::remote::{self, Remote};
 use super::usage::Usage;
 use super::{image, tree};
 use crate::error::{Context, Error, Result};
 use crate::mounts::SCRATCH_SOURCE;
-use crate::plan::{self, Scratch};
+use crate::plan::{self, Scratch, size};
 use crate::report::{Exit, ScratchUse};
 use crate::setup::Setup;
+
+/// With no `store=`, a `size=` of up to this share of memory may be a tmpfs, where nothing else can
+/// hold a job to it. Even many such jobs at once then leave memory to spare.
+const SMALL_SHARE_OF_MEMORY: u64 = 32;
 
 pub(super) struct Store {
     backing: Backing,
@@ -33,47 +37,49 @@ pub(super) struct Store {
 enum Backing {
     Memory { bytes: u64 },
     Image { device: LoopDevice, bytes: u64 },
-    Directory(DirectoryStore),
+    Directory(DirectoryStore, Purpose),
     Remote(Remote),
 }
 
 impl Store {
-    pub fn create(scratch: &Scratch, setup: &Setup) -> Result<Self> {
-        let backing = match &scratch.store {
+    /// Adds to `notices` where it cannot have the usual store.
+    pub fn create(scratch: &Scratch, setup: &Setup, notices: &mut Vec<String>) -> Result<Self> {
+        Ok(Self::on(match &scratch.store {
             plan::Store::Nbd(servers) => Backing::Remote(Remote::create(scratch, servers)?),
             plan::Store::Memory => {
                 Backing::Memory { bytes: scratch.size.unwrap_or_else(half_of_memory) }
             }
-            plan::Store::Disk => {
-                let image = match setup.needs_user_namespace {
-                    true => Err(Error::new("a loop device takes root").way_out("run as root")),
-                    false => image::create(scratch),
-                };
-                match image {
-                    Ok((device, bytes)) => Backing::Image { device, bytes },
-                    Err(error) if scratch.size.is_some() => {
-                        let path = scratch.path.display();
-                        return Err(error).advise(
-                            format_args!("size= on the disk scratch at {path} needs an image"),
-                            "or leave out size=, or use store=memory",
-                        );
-                    }
-                    Err(_) => Backing::Directory(DirectoryStore::create(scratch, &setup.scratch)?),
-                }
-            }
-        };
-        Ok(Self { backing, mounted: None, prepared: None, usage: Usage::default() })
+            plan::Store::Default | plan::Store::Disk => on_disk(scratch, setup, notices)?,
+        }))
+    }
+
+    /// A store for a plain copy of the directory, on its own filesystem.
+    pub fn for_copy(scratch: &Scratch, setup: &Setup) -> Result<Self> {
+        let directory = DirectoryStore::create(scratch, &setup.scratch, Purpose::Copy)?;
+        Ok(Self::on(Backing::Directory(directory, Purpose::Copy)))
+    }
+
+    fn on(backing: Backing) -> Self {
+        Self { backing, mounted: None, prepared: None, usage: Usage::default() }
+    }
+
+    /// Whether flushes should be free, and would not be on the store itself.
+    pub fn needs_volatile_overlay(&self) -> bool {
+        !matches!(self.backing, Backing::Memory { .. } | Backing::Directory(_, Purpose::Copy))
     }
 
     /// Mounts the store on its scratch directory, where the layer will hide it. Says if it did.
     pub fn attach(&mut self, region: &Region) -> Result<bool> {
         let (source, kind, options) = match &self.backing {
-            Backing::Directory(_) => return Ok(false),
+            Backing::Directory(..) => return Ok(false),
             Backing::Memory { bytes } => {
                 // The kernel rounds up to a page, and must not wrap round to 0, "no limit".
                 (Path::new(SCRATCH_SOURCE), "tmpfs", format!("size={}", bytes.min(&(1 << 62))))
             }
-            Backing::Image { device, .. } => (device.path(), "ext4", image::MOUNT_OPTIONS.into()),
+            Backing::Image { device, .. } => {
+                // Without `discard` the image would keep the space of every file that the job deletes.
+                (device.path(), "ext4", format!("{},discard", image::MOUNT_OPTIONS))
+            }
             Backing::Remote(remote) => {
                 (remote.disk.device(), remote.filesystem, remote.mount_options())
             }
@@ -122,19 +128,23 @@ impl Store {
 
     pub fn directory(&self) -> Option<&DirectoryStore> {
         match &self.backing {
-            Backing::Directory(directory) => Some(directory),
+            Backing::Directory(directory, _) => Some(directory),
             _ => None,
         }
     }
 
     pub fn leave_in_place(&mut self) {
-        if let Backing::Directory(directory) = &mut self.backing {
+        if let Backing::Directory(directory, _) = &mut self.backing {
             directory.leave_in_place();
         }
     }
 
     pub fn sample(&mut self) -> Duration {
-        if let Ok(space) = rustix::fs::fstatvfs(self.root()) {
+        if let Ok(mut space) = rustix::fs::fstatvfs(self.root()) {
+            // Root may use the blocks that a shared disk reserves, all but ext4's own few.
+            if self.directory().is_some() && rustix::process::geteuid().is_root() {
+                space.f_bavail = space.f_bavail.max(space.f_bfree.saturating_sub(4096));
+            }
             self.usage.note(&space);
         }
         self.usage.next_look()
@@ -146,7 +156,7 @@ impl Store {
         let size_bytes = match &self.backing {
             Backing::Memory { bytes } | Backing::Image { bytes, .. } => Some(*bytes),
             Backing::Remote(remote) => Some(remote.bytes),
-            Backing::Directory(directory) => {
+            Backing::Directory(directory, _) => {
                 // The filesystem's own figures include everyone else's files.
                 let mut blocks = 0;
                 tree::visit(directory.root(), ".".as_ref(), &mut |file| blocks += file.st_blocks);
@@ -157,7 +167,11 @@ impl Store {
         };
         let used = ScratchUse {
             path: scratch.path.to_string_lossy().into_owned(),
-            store: scratch.store.clone(),
+            store: match self.backing {
+                Backing::Memory { .. } => plan::Store::Memory,
+                Backing::Image { .. } | Backing::Directory(..) => plan::Store::Disk,
+                Backing::Remote(_) => scratch.store.clone(),
+            },
             server: match &self.backing {
                 Backing::Remote(remote) => Some(remote.disk.server().into()),
                 _ => None,
@@ -165,11 +179,53 @@ impl Store {
             size_bytes,
             used_bytes: self.usage.used,
             peak_bytes: self.usage.peak,
-            full: self.usage.was_full(exit),
+            full: self
+                .usage
+                .was_full(!exit.is_success() || !matches!(self.backing, Backing::Memory { .. })),
         };
         let notice = super::usage::notice(&used, scratch.size.is_some(), exit);
         (used, notice)
     }
+}
+
+/// An image where one can be attached, since that is thrown away in one step and makes even
+/// `O_DSYNC` cheap. Otherwise a directory, which has no size of its own.
+fn on_disk(scratch: &Scratch, setup: &Setup, notices: &mut Vec<String>) -> Result<Backing> {
+    let path = scratch.path.display();
+    let image = match setup.needs_user_namespace {
+        true => Err(Error::new("a loop device takes root").way_out("run as root")),
+        false => image::create(scratch),
+    };
+    let obstacle = match image {
+        Ok((device, bytes)) => return Ok(Backing::Image { device, bytes }),
+        Err(obstacle) => obstacle,
+    };
+    let is_small = |bytes: &u64| *bytes <= unladen_sys::memory::limit() / SMALL_SHARE_OF_MEMORY;
+    if scratch.size.is_some() && scratch.store == plan::Store::Disk {
+        return Err(obstacle).advise(
+            format_args!("size= on the disk scratch at {path} needs an image"),
+            "or leave out size=, or use store=memory",
+        );
+    } else if let Some(bytes) = scratch.size.filter(is_small).filter(|_| scratch.dir.is_none()) {
+        notices.push(format!(
+            "the scratch at {path} is in memory, since size= on a disk needs an image: {obstacle}"
+        ));
+        return Ok(Backing::Memory { bytes });
+    }
+    let directory = DirectoryStore::create(scratch, &setup.scratch, Purpose::Scratch)?;
+    let place = directory.place.display();
+    if let Some(size) = scratch.size.map(size::show) {
+        notices.push(format!(
+            "the scratch at {path} is a directory in {place}, and is not held to size={size}, \
+             which needs store=memory or an image: {obstacle}"
+        ));
+    } else if !setup.needs_user_namespace {
+        notices.push(format!(
+            "the scratch at {path} is a directory in {place}, which is slower to throw away than \
+             an image: {obstacle}"
+        ));
+    }
+    Ok(Backing::Directory(directory, Purpose::Scratch))
 }
 
 /// Half of RAM or of our cgroup's limit, so that a job meets ENOSPC before the OOM killer.

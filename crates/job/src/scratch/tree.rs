@@ -32,7 +32,7 @@ pub(super) fn make_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::R
 }
 
 /// Unlike `readdir`, this fails on a directory that was removed, or whose lower half was.
-fn first_entries(directory: impl AsFd, most: usize) -> io::Result<Vec<OsString>> {
+pub(super) fn first_entries(directory: impl AsFd, most: usize) -> io::Result<Vec<OsString>> {
     let mut buffer = Vec::with_capacity(32 << 10);
     let mut entries = RawDir::new(open_directory(directory, ".")?, buffer.spare_capacity_mut());
     let mut names = Vec::new();
@@ -51,7 +51,7 @@ pub(super) fn entries(directory: impl AsFd) -> io::Result<Vec<OsString>> {
     first_entries(directory, usize::MAX)
 }
 
-pub(super) fn is_empty(directory: impl AsFd) -> io::Result<bool> {
+fn is_empty(directory: impl AsFd) -> io::Result<bool> {
     Ok(first_entries(directory, 1)?.is_empty())
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::fs::StatVfs;
 
-use crate::plan::size;
+use crate::plan::{Store, size};
 use crate::report::{Exit, ScratchUse};
 
 /// Faster than a job can fill a store.
@@ -31,8 +31,9 @@ impl Usage {
         self.was_nearly_full |= self.free <= LARGEST_FOLIO.min((self.used + self.free) / 4);
     }
 
-    pub fn was_full(&self, exit: Exit) -> bool {
-        self.was_full || (self.was_nearly_full && !exit.is_success())
+    /// With `if_in_doubt`, that includes being so nearly full that a write could have been refused.
+    pub fn was_full(&self, if_in_doubt: bool) -> bool {
+        self.was_full || (self.was_nearly_full && if_in_doubt)
     }
 
     /// Sooner as the store fills, since a job may delete its file as soon as a write fails.
@@ -48,10 +49,10 @@ pub(super) fn notice(store: &ScratchUse, size_was_given: bool, exit: Exit) -> Op
         Some(size) if store.full && store.server.is_some() && !size_was_given => {
             Some(format!("the scratch at {path} was full; raise its server's --size from {size}"))
         }
-        Some(size) if store.full => {
+        Some(size) if store.full && (size_was_given || store.store == Store::Memory) => {
             Some(format!("the scratch at {path} was full; raise size= from {size} in --scratch"))
         }
-        None if store.full => Some(format!(
+        _ if store.full => Some(format!(
             "the disk under the scratch at {path} was full; with no size= of its own, it needs \
              dir= on a larger one"
         )),

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 
-use super::host::Host;
+use super::host::{Host, ListenerObstacle};
 use super::{Decision, Limits};
 use crate::error::Error;
 use crate::plan::{Flush, Nofile, Plan, Scratch, Store};
@@ -13,6 +13,10 @@ use crate::user::User;
 
 /// No less than an ordinary systemd host gives.
 pub(crate) const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };
+
+/// `--fast` lowers no limit to less than this: the kernel's default `fs.nr_open`, which is enough
+/// for any job that passes on an ordinary host.
+const FAST_CEILING: u64 = 1 << 20;
 
 pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
     let lists = [
@@ -33,6 +37,13 @@ pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
 pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
     let mut decision = Decision::default();
     decision.setup.is_init = host.is_init;
+    decision.setup.keeps_environment = plan.keeps_environment;
+    if let Some(release) = &host.old_kernel {
+        decision.refuse(
+            format_args!("this kernel is Linux {release}, and the plan needs 5.10 or later"),
+            "upgrade it, or use only --nofile, --close-fds and --user",
+        );
+    }
     decision.descriptors(plan, host);
     decision.sweeps(plan, host);
     decision.flushes(plan, host);
@@ -50,12 +61,16 @@ impl Decision {
 
     fn descriptors(&mut self, plan: &Plan, host: &Host) {
         let now = host.limits;
-        let wanted = match plan.effective_nofile() {
+        let nofile = plan.nofile.unwrap_or(Nofile::Keep);
+        let wanted = match nofile {
+            _ if plan.fast && plan.nofile.is_none() => {
+                Limits { soft: now.soft.min(FAST_CEILING), hard: now.hard.min(FAST_CEILING) }
+            }
             Nofile::Keep => now,
             Nofile::Auto => Limits { soft: now.soft.min(AUTO.soft), hard: now.hard.min(AUTO.hard) },
             Nofile::Exactly { soft, hard } => Limits { soft, hard: hard.unwrap_or(now.hard) },
         };
-        let asked = format_args!("--nofile {}", plan.effective_nofile());
+        let asked = format_args!("--nofile {nofile}");
         if wanted.soft.max(wanted.hard) > now.hard && !host.can_raise_limits {
             self.refuse(
                 format_args!("{asked} is above the hard limit of {}", now.hard),
@@ -94,6 +109,9 @@ impl Decision {
                 ),
             }
         }
+        if let Some(obstacle) = host.listener_obstacle {
+            return self.without_listener(obstacle, plan.short_sweeps.is_some(), "--short-sweeps");
+        }
         let Some(outer) = &host.outer.supervisor else {
             self.setup.sweepers = names;
             return;
@@ -105,15 +123,29 @@ impl Decision {
         }
     }
 
-    /// The kernel allows one supervisor in a process tree, so the outer one's plan stands.
-    fn beyond_outer_supervisor(&mut self, named: bool, missing: &str, option: &str) {
-        let what = format!("an outer unladen supervises this job, and it does not {missing}");
-        let way_out = format!("give {option} to the outer run");
+    /// A part that was `named` is refused. One that `--fast` implies is left out, so that the same
+    /// command line works on every host.
+    fn go_without(&mut self, named: bool, what: impl Display, way_out: impl Display) {
         if named {
             self.refuse(what, way_out);
         } else {
             self.notices.push(format!("{what}, so --fast goes without that; {way_out}"));
         }
+    }
+
+    fn without_listener(&mut self, obstacle: ListenerObstacle, named: bool, option: &str) {
+        let cause = match obstacle {
+            ListenerObstacle::Taken => "another program's seccomp supervisor watches this process",
+            ListenerObstacle::Forbidden => "a seccomp filter forbids this process another",
+        };
+        let what = format_args!("{cause}, which rules out {option}");
+        self.go_without(named, what, "--nofile and --scratch need no filter");
+    }
+
+    /// The kernel allows one supervisor in a process tree, so the outer one's plan stands.
+    fn beyond_outer_supervisor(&mut self, named: bool, missing: &str, option: &str) {
+        let what = format!("an outer unladen supervises this job, and it does not {missing}");
+        self.go_without(named, what, format_args!("give {option} to the outer run"));
     }
 
     fn flushes(&mut self, plan: &Plan, host: &Host) {
@@ -127,9 +159,14 @@ impl Decision {
                     );
                 }
             }
+            _ if outer.drops_every_flush && plan.flush.is_none() && plan.keep_flush.is_empty() => {
+                let notice = "another program's filter drops every flush here, so --fast has none \
+                              to defer, and cannot make a final one";
+                self.notices.push(notice.into());
+            }
             _ if outer.drops_every_flush => self.refuse(
                 "another program's filter drops every flush here, the final one too",
-                "leave out --flush and --fast, or turn off the likes of nspawn's --suppress-sync",
+                "leave out --flush and --keep-flush, or turn off the likes of nspawn's --suppress-sync",
             ),
             Flush::Drop if outer.supervisor.as_ref().is_some_and(|o| o.defers && !o.keep_flush.is_empty()) => self.refuse(
                 "--flush drop would also drop the flushes that an outer run's --keep-flush keeps",
@@ -141,7 +178,10 @@ impl Decision {
                 let notice = "an outer run drops flushes, so they are dropped here, not deferred";
                 self.notices.push(notice.into());
             }
-            Flush::Defer if outer.defers_flushes() => self.setup.outer_flush = Some(Flush::Defer),
+            Flush::Defer if outer.defers_flushes() => {
+                self.setup.outer_flush = Some(Flush::Defer);
+                self.setup.outer_failed_flushes = outer.supervisor.as_ref().and_then(|o| o.failed_flushes);
+            }
             Flush::Defer if outer.supervisor.is_some() => {
                 self.beyond_outer_supervisor(
                     plan.flush.is_some(),
@@ -149,7 +189,10 @@ impl Decision {
                     "--flush defer",
                 );
             }
-            Flush::Defer => self.setup.flush = Flush::Defer,
+            Flush::Defer => match host.listener_obstacle {
+                Some(obstacle) => self.without_listener(obstacle, plan.flush.is_some(), "--flush defer"),
+                None => self.setup.flush = Flush::Defer,
+            },
         }
         let honours_paths =
             plan.effective_flush() == Flush::Defer || plan.flush == Some(Flush::Keep);
@@ -233,7 +276,7 @@ impl Decision {
         } else if plan.keep_on_failure && host.is_init {
             self.refuse(
                 "--keep-on-failure cannot hold a scratch as PID 1, whose exit ends the container",
-                "name what you need with --keep, which copies after a failure too",
+                "name what you need with --keep, which saves a failed job's version too",
             );
         }
     }

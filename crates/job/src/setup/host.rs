@@ -5,14 +5,20 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
-use rustix::process::{Resource, geteuid, getpid, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities, no_new_privs};
+use rustix::process::{Resource, WaitOptions, geteuid, getpid, getrlimit, waitpid};
+use rustix::thread::{
+    CapabilitySet, SecureComputingMode, capabilities, no_new_privs, secure_computing_mode,
+    set_no_new_privs,
+};
 use serde::{Deserialize, Serialize};
 use unladen_sys::flush;
+use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 
 use super::Limits;
+use crate::channel::fork_with_channel;
+use crate::kernel;
 use crate::mounts::Mounts;
-use crate::plan::Plan;
+use crate::plan::{Flush, Plan};
 use crate::procfs::Procfs;
 use crate::user::{User, with_rights_of};
 
@@ -32,12 +38,24 @@ pub(super) struct Host {
     pub is_in_user_namespace: bool,
     /// Before Linux 5.14 the counters belong to users, whatever their namespaces.
     pub lacks_namespace_counters: bool,
+    /// The kernel's release, if that is older than any that unladen runs on.
+    pub old_kernel: Option<String>,
+    /// Why no supervisor can listen to the job, unless that is an outer unladen.
+    pub listener_obstacle: Option<ListenerObstacle>,
     pub has_no_new_privs: bool,
     pub is_init: bool,
     pub lacks_procfs: bool,
     /// Those of the plan's `keep` paths whose real directory cannot be written to just now.
     pub unwritable: Vec<PathBuf>,
     pub outer: Outer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum ListenerObstacle {
+    /// Another program's listens already, as under LXD or WSL, and Linux allows one.
+    Taken,
+    /// The container's own filter refuses the call.
+    Forbidden,
 }
 
 /// What filters and scratch mounts already do to this process.
@@ -58,6 +76,8 @@ pub(crate) struct OuterSupervisor {
     pub defers: bool,
     pub keep_flush: Vec<OsString>,
     pub sweepers: Vec<String>,
+    /// How many of its deferred flushes have failed. `None` if it cannot be asked to catch up.
+    pub failed_flushes: Option<u64>,
 }
 
 impl Outer {
@@ -105,7 +125,12 @@ impl Host {
         if plan.shortens_sweeps() || plan.flush.is_some() || !plan.scratch.is_empty() {
             host.has_no_new_privs = no_new_privs().unwrap_or(false);
             host.lacks_procfs = Procfs::open().is_err();
+            host.old_kernel = kernel::is_older_than(5, 10).then(kernel::release);
             host.outer = Outer::probe();
+            let listens = plan.shortens_sweeps() || plan.effective_flush() == Flush::Defer;
+            if listens && host.outer.supervisor.is_none() {
+                host.listener_obstacle = listener_obstacle();
+            }
             host.outer.disposable = on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect());
         }
         if plan.own_accounting {
@@ -114,8 +139,7 @@ impl Host {
             let namespace = rustix::fs::stat("/proc/self/ns/user");
             host.is_in_user_namespace =
                 namespace.is_ok_and(|ours| ours.st_ino != FIRST_USER_NAMESPACE);
-            host.lacks_namespace_counters =
-                kernel_version().is_some_and(|version| version < (5, 14));
+            host.lacks_namespace_counters = kernel::is_older_than(5, 14);
         }
         if !plan.keep.is_empty() {
             let unwritable =
@@ -127,10 +151,25 @@ impl Host {
     }
 }
 
-fn kernel_version() -> Option<(u32, u32)> {
-    let system = rustix::system::uname();
-    let mut parts = system.release().to_str().ok()?.split(['.', '-']).map(|part| part.parse().ok());
-    parts.next()?.zip(parts.next()?)
+/// Only trying shows it, and a filter cannot be taken off again, so a child tries.
+fn listener_obstacle() -> Option<ListenerObstacle> {
+    // Either obstacle is a filter.
+    if secure_computing_mode() == Ok(SecureComputingMode::Disabled) {
+        return None;
+    }
+    let (child, channel) = fork_with_channel::<(), _>(|parent| {
+        let _ = set_no_new_privs(true);
+        let installed = Filter::new(&[Rule::new(Call::Sync, Action::Notify)]).install();
+        parent.send(&installed.err().map(|error| match error.kind() {
+            std::io::ErrorKind::ResourceBusy => ListenerObstacle::Taken,
+            _ => ListenerObstacle::Forbidden,
+        }));
+    })
+    .ok()?;
+    // Some filters kill a process for a call that they forbid.
+    let obstacle = channel.receive().unwrap_or(Some(ListenerObstacle::Forbidden));
+    let _ = waitpid(Some(child), WaitOptions::empty());
+    obstacle
 }
 
 fn can_replace(path: &Path) -> bool {

@@ -32,6 +32,8 @@ pub(crate) struct Setup {
     pub flush: Flush,
     /// How an outer unladen already skips the flushes that we were asked to skip.
     pub outer_flush: Option<Flush>,
+    /// Set if that is by deferring, and it can be asked to catch up: its failed flushes so far.
+    pub outer_failed_flushes: Option<u64>,
     pub keep_flush: Vec<PathBuf>,
     pub sweepers: Vec<String>,
     pub no_new_privs: bool,
@@ -41,6 +43,10 @@ pub(crate) struct Setup {
     pub keep: Vec<PathBuf>,
     pub keep_on_failure: bool,
     pub is_init: bool,
+    /// The job leads a process group, whether or not it would without unladen.
+    pub own_group: bool,
+    /// The job gets our environment as it is, even with a `user`.
+    pub keeps_environment: bool,
 }
 
 impl Setup {
@@ -54,6 +60,12 @@ impl Setup {
 
     pub fn flushes_at_end(&self) -> bool {
         self.flush != Flush::Keep || self.outer_flush.is_some()
+    }
+
+    /// Whether flushes are skipped unseen, so that only a flush of everything makes up for them.
+    pub fn flushes_everything(&self) -> bool {
+        self.flush == Flush::Drop
+            || (self.outer_flush.is_some() && self.outer_failed_flushes.is_none())
     }
 
     pub fn needs_supervision(&self) -> bool {

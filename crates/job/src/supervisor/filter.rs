@@ -1,6 +1,6 @@
 //! Which calls are trapped: as few as the plan needs, since a signal can interrupt a trapped one.
 
-use unladen_sys::flush::{QUESTION, REAL};
+use unladen_sys::flush::{CATCH_UP, QUESTION, REAL};
 use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 
 use crate::plan::Flush;
@@ -9,10 +9,52 @@ use crate::setup::Setup;
 const FLUSHES_OF_A_DESCRIPTOR: [Call; 5] =
     [Call::Fsync, Call::Fdatasync, Call::Syncfs, Call::SyncFileRange, Call::SyncFileRange2];
 
+/// Every call that a filter may hand to the supervisor.
+const NAMES: [(Call, &str); 14] = [
+    (Call::Fsync, "fsync"),
+    (Call::Fdatasync, "fdatasync"),
+    (Call::Sync, "sync"),
+    (Call::Syncfs, "syncfs"),
+    (Call::SyncFileRange, "sync_file_range"),
+    (Call::SyncFileRange2, "sync_file_range"),
+    (Call::Msync, "msync"),
+    (Call::Mount, "mount"),
+    (Call::Umount, "umount"),
+    (Call::Getrlimit, "getrlimit"),
+    (Call::Setrlimit, "setrlimit"),
+    (Call::Prlimit, "prlimit"),
+    (Call::Ptrace, "ptrace"),
+    (Call::Seccomp, "seccomp"),
+];
+
+pub(super) fn may_trap(call: Call) -> bool {
+    NAMES.iter().any(|(listed, _)| *listed == call)
+}
+
+pub(super) fn name(call: Call) -> &'static str {
+    NAMES.iter().find(|(listed, _)| *listed == call).map_or("a call", |(_, name)| name)
+}
+
 pub(crate) fn filter(setup: &Setup) -> Filter {
     let mut rules = Vec::new();
     if setup.listens() {
-        rules.push(Rule::new(Call::Syncfs, Action::Notify).if_negative(0).if_long(1, QUESTION));
+        for mark in [QUESTION, CATCH_UP] {
+            rules.push(Rule::new(Call::Syncfs, Action::Notify).if_negative(0).if_long(1, mark));
+        }
+        for request in [libc::PTRACE_ATTACH, libc::PTRACE_SEIZE] {
+            rules.push(Rule::new(Call::Ptrace, Action::Notify).if_int(0, request));
+        }
+        let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
+        rules.push(Rule::new(Call::Seccomp, Action::Notify).if_bits(1, listening, listening));
+    }
+    if setup.flush == Flush::Defer {
+        // Not under `drop`, since the kernel alone cannot tell which would fail.
+        for flags in [libc::MS_SYNC, libc::MS_SYNC | libc::MS_INVALIDATE] {
+            rules.push(Rule::new(Call::Msync, Action::Notify).if_int(2, flags as u32));
+        }
+        let remount = libc::MS_REMOUNT as u32;
+        rules.push(Rule::new(Call::Mount, Action::Notify).if_bits(3, remount, remount));
+        rules.push(Rule::new(Call::Umount, Action::Notify));
     }
     if setup.flush != Flush::Keep {
         let skip = if setup.flush == Flush::Drop { Action::Succeed } else { Action::Notify };

@@ -1,121 +1,223 @@
 //! Answering the calls that the job's filter traps.
 //!
 //! Whenever anything is in doubt the call proceeds, so the worst outcome is the job's own speed.
+//! Flushes go to [`crate::flush`], questions about the open-files limit to `sweeps`, and calls that
+//! a signal took away to `interruptions`.
 
 mod filter;
-mod flushes;
-mod inspector;
+mod interruptions;
 mod sweeps;
-pub(crate) mod volumes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
-use unladen_sys::flush::QUESTION;
-use unladen_sys::seccomp::{Answer, Call, Listener, Trapped};
+use unladen_sys::flush::{CATCH_UP, QUESTION};
+use unladen_sys::seccomp::{Answer, Call, Listener, Notification, Trapped};
 
 pub(crate) use filter::filter;
-pub(crate) use flushes::is_skipped;
 pub use sweeps::{KNOWN_SWEEPERS, SMALLEST_TOLD};
 
-use self::flushes::Flushes;
-use self::inspector::Inspector;
+use self::interruptions::Interruptions;
 use self::sweeps::Sweeps;
-use crate::final_flush::Debt;
+use crate::error::{Context, Error};
+use crate::flush::{self, Backlog, Deferrer};
+use crate::inspector::Inspector;
 use crate::plan::Flush;
 use crate::setup::{OuterSupervisor, Setup};
 
 /// What the supervisor has done.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Tally {
-    pub flushes_skipped: u64,
-    pub flushes_kept: u64,
-    pub debt: Debt,
+pub(crate) struct Summary {
+    pub flushes: flush::Outcome,
     pub sweeps_shortened: BTreeMap<String, u64>,
+    /// Calls that a signal interrupted, and that were not made again.
+    pub interrupted_calls: u64,
+    pub notices: Vec<String>,
+    pub errors: Vec<Error>,
 }
 
-/// The tally, shared with the supervisor's thread. Flushes are skipped only while it is open.
-#[derive(Clone)]
-pub(crate) struct Ledger(Arc<Mutex<Option<Tally>>>);
-
-impl Ledger {
-    pub fn open() -> Self {
-        Self(Arc::new(Mutex::new(Some(Tally::default()))))
-    }
-
-    /// From now on every flush is real, so the debt returned is complete.
-    pub fn close(&self) -> Tally {
-        self.lock().take().unwrap_or_default()
-    }
-
-    /// Makes an entry, unless the ledger is closed.
-    fn record(&self, entry: impl FnOnce(&mut Tally)) -> bool {
-        self.lock().as_mut().map(entry).is_some()
-    }
-
-    fn is_open(&self) -> bool {
-        self.lock().is_some()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Tally>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+pub(crate) struct Supervisor {
+    listener: Arc<Listener>,
+    backlog: Option<Arc<Backlog>>,
+    pub interruptions: Interruptions,
+    handlers: Mutex<Handlers>,
+    /// Set once the listener has failed, after which the job cannot go on.
+    failure: Mutex<Option<Error>>,
 }
 
-struct Supervisor {
+/// What one call at a time may use.
+struct Handlers {
     inspector: Inspector,
-    flushes: Flushes,
+    deferrer: Option<Deferrer>,
     sweeps: Sweeps,
-    ledger: Ledger,
     description: OuterSupervisor,
-}
-
-/// Starts a thread that serves `listener` for as long as any process is under its filter.
-pub(crate) fn start(listener: OwnedFd, setup: &Setup, ledger: Ledger) -> io::Result<()> {
-    let inspector = Inspector::new(Listener::new(listener))?;
-    let supervisor = Supervisor {
-        flushes: Flushes::new(inspector.procfs(), &setup.keep_flush)?,
-        sweeps: Sweeps::new(&setup.sweepers),
-        description: OuterSupervisor {
-            defers: setup.flush == Flush::Defer,
-            keep_flush: setup.keep_flush.iter().map(Into::into).collect(),
-            sweepers: setup.sweepers.clone(),
-        },
-        inspector,
-        ledger,
-    };
-    std::thread::Builder::new().spawn(|| supervisor.serve()).map(drop)
+    /// The programs that tried to start a supervisor of their own.
+    rivals: BTreeSet<String>,
 }
 
 impl Supervisor {
-    fn serve(mut self) {
-        while let Ok(Some(trapped)) = self.inspector.listener().receive() {
-            let answer = match trapped.call {
-                Call::Syncfs if is_question(&trapped) => self.describe(&trapped),
-                Call::Getrlimit | Call::Setrlimit | Call::Prlimit => {
-                    self.sweeps.answer(&trapped, &self.inspector, &self.ledger)
+    /// Serves `listener`, on other threads, for as long as any process is under its filter.
+    pub fn start(listener: OwnedFd, setup: &Setup) -> io::Result<Arc<Self>> {
+        let listener = Arc::new(Listener::new(listener));
+        let inspector = Inspector::new(listener.clone())?;
+        let backlog = (setup.flush == Flush::Defer).then(Backlog::start).transpose()?;
+        let deferrer = |backlog| Deferrer::new(inspector.procfs(), &setup.keep_flush, backlog);
+        let handlers = Handlers {
+            deferrer: backlog.clone().map(deferrer).transpose()?,
+            inspector,
+            sweeps: Sweeps::new(&setup.sweepers),
+            description: OuterSupervisor {
+                keep_flush: setup.keep_flush.iter().map(Into::into).collect(),
+                sweepers: setup.sweepers.clone(),
+                ..OuterSupervisor::default()
+            },
+            rivals: BTreeSet::new(),
+        };
+        let supervisor = Arc::new(Self {
+            interruptions: Interruptions::new()?,
+            listener,
+            backlog,
+            handlers: Mutex::new(handlers),
+            failure: Mutex::default(),
+        });
+        // The scheduler lets a thread preempt the caller only if it has not just had its share of
+        // the CPU, and of two threads one nearly always may. But every call then wakes both.
+        for is_second in [false, true] {
+            let supervisor = supervisor.clone();
+            std::thread::Builder::new().spawn(move || {
+                unladen_sys::scheduling::wake_promptly();
+                if is_second {
+                    supervisor.interruptions.wait_until_likely();
                 }
-                _ => self.flushes.answer(&trapped, &mut self.inspector, &self.ledger),
-            };
-            self.inspector.listener().answer(&trapped, answer.unwrap_or(Answer::Proceed));
+                supervisor.serve();
+            })?;
+        }
+        Ok(supervisor)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        lock(&self.failure).is_some()
+    }
+
+    /// Makes the final flush. The job's daemons are still served, with real flushes.
+    pub fn finish(&self) -> Summary {
+        let flushes = self.backlog.as_deref().map(Backlog::finish).unwrap_or_default();
+        let handlers = lock(&self.handlers);
+        let (interrupted_calls, notice) = self.interruptions.summary();
+        let rivals = handlers.rivals.iter().map(|program| {
+            format!(
+                "{program} could not start a seccomp supervisor, since Linux allows only unladen's; \
+                 if it needs one, {WITHOUT_SUPERVISOR}"
+            )
+        });
+        Summary {
+            flushes,
+            sweeps_shortened: handlers.sweeps.shortened.clone(),
+            interrupted_calls,
+            notices: notice.into_iter().chain(rivals).collect(),
+            errors: lock(&self.failure).iter().cloned().collect(),
         }
     }
 
-    fn describe(&mut self, trapped: &Trapped) -> io::Result<Answer> {
-        self.description.defers &= self.ledger.is_open();
-        let text = serde_json::to_vec(&self.description)?;
+    fn serve(self: Arc<Self>) {
+        loop {
+            match self.listener.receive() {
+                Ok(Notification::Trapped(trapped)) => self.handle(trapped),
+                Ok(Notification::Withdrawn) => self.interruptions.call_withdrawn(),
+                Ok(Notification::Deserted) => return,
+                Err(cause) => return self.fail(cause),
+            }
+        }
+    }
+
+    fn handle(self: &Arc<Self>, trapped: Trapped) {
+        self.interruptions.call_received(&trapped);
+        let [first, mark, ..] = trapped.arguments;
+        let answer = match trapped.call {
+            Call::Syncfs if first as i32 == -1 && mark == QUESTION => self.describe(&trapped),
+            Call::Syncfs if first as i32 == -1 && mark == CATCH_UP => {
+                return self.after_catching_up(trapped, |failures| Answer::Return(failures as i64));
+            }
+            // A file that we hold would make these fail with EBUSY.
+            Call::Mount | Call::Umount => {
+                return self.after_catching_up(trapped, |_| Answer::Proceed);
+            }
+            Call::Ptrace => {
+                let supervisor = self.clone();
+                let proceed = move || supervisor.answer(&trapped, Answer::Proceed);
+                return self.interruptions.release(Pid::from_raw((mark as i32).max(0)), proceed);
+            }
+            Call::Seccomp => self.note_rival(&trapped),
+            Call::Getrlimit | Call::Setrlimit | Call::Prlimit => {
+                let Handlers { sweeps, inspector, .. } = &mut *lock(&self.handlers);
+                sweeps.answer(&trapped, inspector)
+            }
+            _ => {
+                let Handlers { deferrer, inspector, .. } = &mut *lock(&self.handlers);
+                Ok(deferrer.as_mut().map_or(Answer::Proceed, |d| d.answer(&trapped, inspector)))
+            }
+        };
+        self.answer(&trapped, answer.unwrap_or(Answer::Proceed));
+    }
+
+    fn answer(&self, trapped: &Trapped, answer: Answer) {
+        match self.listener.answer(trapped, answer) {
+            Ok(true) => {}
+            Ok(false) => self.interruptions.caller_left(),
+            Err(cause) => self.fail(cause),
+        }
+    }
+
+    /// Other calls are served meanwhile.
+    fn after_catching_up(self: &Arc<Self>, trapped: Trapped, answer: fn(u64) -> Answer) {
+        let supervisor = self.clone();
+        let reply = move |failures| supervisor.answer(&trapped, answer(failures));
+        match &self.backlog {
+            Some(backlog) => backlog.catch_up(reply),
+            None => reply(0),
+        }
+    }
+
+    fn describe(&self, trapped: &Trapped) -> io::Result<Answer> {
+        let Handlers { description, inspector, .. } = &mut *lock(&self.handlers);
+        description.defers = self.backlog.as_deref().is_some_and(Backlog::is_open);
+        description.failed_flushes = self.backlog.as_deref().map(Backlog::failures);
+        let text = serde_json::to_vec(description)?;
         let [_, _, address, room, ..] = trapped.arguments;
         if text.len() as u64 > room {
             return Ok(Answer::Proceed);
         }
-        self.inspector.memory(trapped)?.write(address, &text)?;
+        inspector.memory(trapped)?.write(address, &text)?;
         Ok(Answer::Return(text.len() as i64))
+    }
+
+    fn note_rival(&self, trapped: &Trapped) -> io::Result<Answer> {
+        const MOST_NAMED: usize = 10;
+        let Handlers { rivals, inspector, .. } = &mut *lock(&self.handlers);
+        // With no filter the call only asks whether the kernel knows the flag.
+        if trapped.arguments[2] != 0 && rivals.len() < MOST_NAMED {
+            rivals.insert(inspector.procfs().status(trapped.thread)?.text("Name").to_owned());
+        }
+        Ok(Answer::Proceed)
+    }
+
+    fn fail(&self, cause: io::Error) {
+        let failure = Err::<(), _>(cause).advise(
+            "the job was ended, since its supervisor could no longer answer its calls",
+            format_args!("if that happens again, {WITHOUT_SUPERVISOR}"),
+        );
+        *lock(&self.failure) = failure.err();
+        self.interruptions.wake_keeper();
     }
 }
 
-fn is_question(trapped: &Trapped) -> bool {
-    trapped.arguments[0] as i32 == -1 && trapped.arguments[1] == QUESTION
+const WITHOUT_SUPERVISOR: &str = "use --scratch or --flush drop, with --nofile, in place of --fast, \
+    --flush defer and --short-sweeps";
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

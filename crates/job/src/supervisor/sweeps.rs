@@ -1,19 +1,29 @@
 //! `--short-sweeps`: telling a sweeper a small open-files limit, and leaving the real one alone.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use unladen_sys::seccomp::{Answer, Call, Trapped};
 
-use super::Ledger;
-use super::inspector::{Inspector, Memory};
+use crate::inspector::{Inspector, Memory};
 use crate::program;
 use crate::setup::Limits;
 
 /// Programs that ask for the limit in order to loop up to it, librpm's front ends included.
-pub const KNOWN_SWEEPERS: [&str; 9] =
-    ["rpm", "dnf", "dnf-3", "dnf5", "microdnf", "yum", "lsof", "start-stop-daemon", "xinetd"];
+pub const KNOWN_SWEEPERS: [&str; 11] = [
+    "rpm",
+    "dnf",
+    "dnf-3",
+    "dnf4",
+    "dnf.real",
+    "dnf5",
+    "microdnf",
+    "yum",
+    "lsof",
+    "start-stop-daemon",
+    "xinetd",
+];
 
 /// The traditional limit, which every program copes with.
 pub const SMALLEST_TOLD: u64 = 1024;
@@ -21,19 +31,17 @@ pub const SMALLEST_TOLD: u64 = 1024;
 pub(super) struct Sweeps {
     /// Each sweeper's name, with the soft and hard limits that it has been told.
     told: HashMap<String, BTreeSet<(u64, u64)>>,
+    /// How often each has heard a smaller limit.
+    pub shortened: BTreeMap<String, u64>,
 }
 
 impl Sweeps {
     pub fn new(names: &[String]) -> Self {
-        Self { told: names.iter().map(|name| (name.clone(), BTreeSet::new())).collect() }
+        let told = names.iter().map(|name| (name.clone(), BTreeSet::new())).collect();
+        Self { told, shortened: BTreeMap::new() }
     }
 
-    pub fn answer(
-        &mut self,
-        trapped: &Trapped,
-        inspector: &Inspector,
-        ledger: &Ledger,
-    ) -> io::Result<Answer> {
+    pub fn answer(&mut self, trapped: &Trapped, inspector: &Inspector) -> io::Result<Answer> {
         let Some(name) = self.sweeper(trapped.thread, inspector)? else {
             return Ok(Answer::Proceed);
         };
@@ -45,25 +53,30 @@ impl Sweeps {
         let request = Request::of(trapped);
         let memory = inspector.memory(trapped)?;
 
-        let mut meant = None;
         if let Some(address) = request.new {
             let written = request.read(&memory, address)?;
-            meant = Some(as_meant(written, real, history)).filter(|&meant| meant != written);
-            if meant.is_none() {
+            let meant = as_meant(written, real, history);
+            if meant == written {
                 return Ok(Answer::Proceed);
+            }
+            // From here on the call must not proceed as it is, or the small limit would be real.
+            let limits = Rlimit { current: Some(meant.soft), maximum: Some(meant.hard) };
+            let set = || Ok(prlimit(Some(thread), Resource::Nofile, limits)?);
+            if meant != real && inspector.with_access(thread, set).is_err() {
+                // A process can set its own limits where we cannot, so it gets the true ones to set.
+                let is_corrected = request.write(&memory, address, meant).is_ok();
+                return Ok(if is_corrected { Answer::Proceed } else { Answer::Return(0) });
             }
         } else if told == real || request.old.is_none() {
             return Ok(Answer::Proceed);
         }
         if let Some(address) = request.old {
-            request.write(&memory, address, told)?;
+            if request.write(&memory, address, told).is_err() {
+                let is_set = request.new.is_some();
+                return Ok(if is_set { Answer::Fail(libc::EFAULT) } else { Answer::Proceed });
+            }
             history.insert((told.soft, told.hard));
-            ledger.record(|tally| *tally.sweeps_shortened.entry(name).or_default() += 1);
-        }
-        if let Some(Limits { soft, hard }) = meant.filter(|&meant| meant != real) {
-            let limits = Rlimit { current: Some(soft), maximum: Some(hard) };
-            inspector
-                .with_access(thread, || Ok(prlimit(Some(thread), Resource::Nofile, limits)?))?;
+            *self.shortened.entry(name).or_default() += 1;
         }
         Ok(Answer::Return(0))
     }

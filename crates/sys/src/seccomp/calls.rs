@@ -10,6 +10,10 @@ pub enum Call {
     SyncFileRange,
     /// ARM's variant, with the flags as the second argument.
     SyncFileRange2,
+    Msync,
+    Mount,
+    Umount,
+    Seccomp,
     Getrlimit,
     Setrlimit,
     Prlimit,
@@ -53,7 +57,7 @@ impl Width {
     }
 }
 
-pub(super) struct Abi {
+pub(crate) struct Abi {
     /// The `AUDIT_ARCH_*` value that the kernel reports.
     pub architecture: u32,
     pub width: Width,
@@ -66,6 +70,10 @@ const NATIVE: &[(Call, u32)] = &[
     (Call::Sync, libc::SYS_sync as u32),
     (Call::Syncfs, libc::SYS_syncfs as u32),
     (Call::SyncFileRange, linux_raw_sys::general::__NR_sync_file_range),
+    (Call::Msync, libc::SYS_msync as u32),
+    (Call::Mount, libc::SYS_mount as u32),
+    (Call::Umount, libc::SYS_umount2 as u32),
+    (Call::Seccomp, libc::SYS_seccomp as u32),
     (Call::Getrlimit, linux_raw_sys::general::__NR_getrlimit),
     (Call::Setrlimit, linux_raw_sys::general::__NR_setrlimit),
     (Call::Prlimit, libc::SYS_prlimit64 as u32),
@@ -83,7 +91,7 @@ const NATIVE: &[(Call, u32)] = &[
 ];
 
 #[cfg(target_arch = "x86_64")]
-pub(super) const ABIS: [Abi; 2] = [
+pub(crate) const ABIS: [Abi; 2] = [
     Abi { architecture: 0xc000_003e, width: Width::Bits64, numbers: NATIVE },
     Abi {
         architecture: 0x4000_0003,
@@ -94,6 +102,11 @@ pub(super) const ABIS: [Abi; 2] = [
             (Call::Sync, 36),
             (Call::Syncfs, 344),
             (Call::SyncFileRange, 314),
+            (Call::Msync, 144),
+            (Call::Mount, 21),
+            (Call::Umount, 22),
+            (Call::Umount, 52),
+            (Call::Seccomp, 354),
             (Call::Getrlimit, 76),
             (Call::Getrlimit, 191),
             (Call::Setrlimit, 75),
@@ -116,7 +129,7 @@ pub(super) const ABIS: [Abi; 2] = [
 ];
 
 #[cfg(target_arch = "aarch64")]
-pub(super) const ABIS: [Abi; 2] = [
+pub(crate) const ABIS: [Abi; 2] = [
     Abi { architecture: 0xc000_00b7, width: Width::Bits64, numbers: NATIVE },
     Abi {
         architecture: 0x4000_0028,
@@ -127,6 +140,10 @@ pub(super) const ABIS: [Abi; 2] = [
             (Call::Sync, 36),
             (Call::Syncfs, 373),
             (Call::SyncFileRange2, 341),
+            (Call::Msync, 144),
+            (Call::Mount, 21),
+            (Call::Umount, 52),
+            (Call::Seccomp, 383),
             (Call::Getrlimit, 191),
             (Call::Setrlimit, 75),
             (Call::Prlimit, 369),

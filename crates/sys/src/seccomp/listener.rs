@@ -32,6 +32,19 @@ pub enum Answer {
     Proceed,
     /// It returns this value and does nothing.
     Return(i64),
+    /// It fails with this error number and does nothing.
+    Fail(i32),
+}
+
+/// What a [`Listener`] woke for.
+#[derive(Clone, Copy, Debug)]
+pub enum Notification {
+    /// A call.
+    Trapped(Trapped),
+    /// A signal took a caller away before we got to it. The kernel does not say who that was.
+    Withdrawn,
+    /// No process is left under the filter.
+    Deserted,
 }
 
 /// The receiving end of a filter. Once it is closed, trapped calls fail with `ENOSYS`.
@@ -48,8 +61,8 @@ impl Listener {
         Self(descriptor)
     }
 
-    /// Waits for a call. `None` means that no process is left under the filter.
-    pub fn receive(&self) -> io::Result<Option<Trapped>> {
+    /// Waits for a call. Several threads may wait at once.
+    pub fn receive(&self) -> io::Result<Notification> {
         loop {
             // SAFETY: the structure holds only integers, and the kernel wants it zeroed.
             let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
@@ -59,20 +72,21 @@ impl Listener {
             };
             if let Err(error) = check(status) {
                 match error.raw_os_error() {
-                    Some(libc::ENOENT) if self.is_deserted() => return Ok(None),
-                    // A signal took the caller away before we got to it.
-                    Some(libc::ENOENT | libc::EINTR) => continue,
+                    Some(libc::ENOENT) if self.is_deserted() => return Ok(Notification::Deserted),
+                    Some(libc::ENOENT) => return Ok(Notification::Withdrawn),
+                    Some(libc::EINTR) => continue,
                     _ => return Err(error),
                 }
             }
             let known = identify(notice.data.arch, notice.data.nr as u32);
             let (Some((call, width)), Some(thread)) = (known, Pid::from_raw(notice.pid as i32))
             else {
-                self.send(notice.id, Answer::Proceed);
+                self.send(notice.id, Answer::Proceed)?;
                 continue;
             };
             let arguments = notice.data.args.map(|register| width.narrow(register));
-            return Ok(Some(Trapped { id: notice.id, thread, call, width, arguments }));
+            let trapped = Trapped { id: notice.id, thread, call, width, arguments };
+            return Ok(Notification::Trapped(trapped));
         }
     }
 
@@ -90,18 +104,28 @@ impl Listener {
         }
     }
 
-    /// Lets the caller go on. It may have been killed meanwhile, which is no error.
-    pub fn answer(&self, trapped: &Trapped, answer: Answer) {
-        self.send(trapped.id, answer);
+    /// Lets the caller go on, and says whether it was still waiting.
+    pub fn answer(&self, trapped: &Trapped, answer: Answer) -> io::Result<bool> {
+        self.send(trapped.id, answer)
     }
 
-    fn send(&self, id: u64, answer: Answer) {
-        let (val, flags) = match answer {
-            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Return(value) => (value, 0),
-        };
-        let response = libc::seccomp_notif_resp { id, val, error: 0, flags };
-        // SAFETY: this request reads one `seccomp_notif_resp`.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
+    fn send(&self, id: u64, answer: Answer) -> io::Result<bool> {
+        let mut response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags: 0 };
+        match answer {
+            Answer::Proceed => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Answer::Return(value) => response.val = value,
+            Answer::Fail(number) => response.error = -number,
+        }
+        loop {
+            // SAFETY: this request reads one `seccomp_notif_resp`.
+            let status = unsafe {
+                libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response)
+            };
+            match check(status) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+                sent => return sent.map(|_| true),
+            }
+        }
     }
 }

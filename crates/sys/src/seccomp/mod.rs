@@ -4,8 +4,10 @@ mod calls;
 mod filter;
 mod listener;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use calls::ABIS;
 pub(crate) use calls::identify;
 pub use calls::{Call, Width};
 pub(crate) use filter::TRACE_MARK;
 pub use filter::{Action, Filter, Rule};
-pub use listener::{Answer, Listener, Trapped};
+pub use listener::{Answer, Listener, Notification, Trapped};

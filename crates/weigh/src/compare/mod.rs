@@ -1,16 +1,18 @@
 //! Timing a job with and without a plan.
 
+mod run;
+mod sameness;
 pub(crate) mod statistics;
-mod stopwatch;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
-use unladen_job::{Error, Nofile, Plan};
+use unladen_job::{Error, Plan};
+
+use self::run::{Outcome, Run, Stage};
 
 const MOST_NOTICES: usize = 100;
 
@@ -18,8 +20,6 @@ const MOST_NOTICES: usize = 100;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Trial {
-    /// The `unladen` executable, which applies the plan.
-    pub launcher: PathBuf,
     /// The plan to test. The baseline shares only its `user`.
     pub plan: Plan,
     /// The job.
@@ -53,12 +53,13 @@ pub struct Comparison {
     pub speedup: f64,
     /// Whether the medians are at least 2% apart, and the runs show that beyond their noise.
     pub significant: bool,
+    /// How a run's work differed from the first's, if one did. The times then prove nothing.
+    pub other_work: Option<String>,
     /// Every time without the plan, in order.
     pub baseline_runs_seconds: Vec<f64>,
     /// Every time with the plan, in order.
     pub planned_runs_seconds: Vec<f64>,
     /// What the planned runs had to say after the job, such as which daemons outlived it.
-    /// Empty if their output was shown.
     pub notices: Vec<String>,
 }
 
@@ -79,6 +80,8 @@ pub enum CompareError {
         status: ExitStatus,
         /// The end of what it wrote.
         last_output: String,
+        /// What unladen said after it, its own errors last.
+        afterwards: Vec<String>,
     },
 }
 
@@ -100,41 +103,33 @@ impl Trial {
     pub const DEFAULT_RUNS: NonZeroUsize = NonZeroUsize::new(7).unwrap();
 
     /// A trial with the default number of runs and no preparation.
-    pub fn new(launcher: PathBuf, plan: Plan, command: Vec<OsString>) -> Self {
+    pub fn new(plan: Plan, command: Vec<OsString>) -> Self {
         let runs = Self::DEFAULT_RUNS;
-        Self { launcher, plan, command, runs, prepare: None, show_output: false }
+        Self { plan, command, runs, prepare: None, show_output: false }
     }
 
-    /// Runs both sides in turn, calling `starting` before each run.
-    pub fn run(&self, mut starting: impl FnMut(Side)) -> Result<Comparison, CompareError> {
+    /// Runs both sides in turn. Needs a process with one thread.
+    ///
+    /// `progress` is told, before each run and then about once a second, its side and how many are done.
+    pub fn run(&self, mut progress: impl FnMut(Side, usize)) -> Result<Comparison, CompareError> {
         unladen_sys::signal::make_children_waitable();
-        let (mut baseline, mut planned) = (Vec::new(), Vec::new());
+        let mut baseline_work = Vec::new();
+        let mut planned_work = Vec::new();
         let mut notices = Vec::new();
-        for side in order(self.runs.get()) {
-            starting(side);
-            if let Some(script) = &self.prepare {
-                self.time(&["/bin/sh".into(), "-c".into(), script.clone()], "--prepare")?;
-            }
-            // Otherwise a run's flushes would pay for the writes of the one before.
-            unladen_sys::flush::everything();
-            let (times, how) = match side {
-                Side::Baseline => (&mut baseline, "without"),
-                Side::Planned => (&mut planned, "with"),
-            };
-            let what = format!("run {} of the job {how} the plan", times.len() + 1);
-            let timed = self.time(&self.words(side), &what)?;
-            times.push(timed.elapsed.as_secs_f64());
-            // CLICOLOR_FORCE colours even what goes to a pipe.
-            let plain = anstream::adapter::strip_str(&timed.last_output).to_string();
-            for notice in plain.lines().filter_map(|line| line.strip_prefix("unladen: ")) {
-                if side == Side::Planned
-                    && notices.len() < MOST_NOTICES
-                    && !notices.iter().any(|n| n == notice)
-                {
-                    notices.push(notice.to_owned());
+        for (done, side) in order(self.runs.get()).enumerate() {
+            progress(side, done);
+            let work = if side == Side::Baseline { &mut baseline_work } else { &mut planned_work };
+            let outcome = self.run_once(side, work.len() + 1, || progress(side, done))?;
+            work.push(outcome.work);
+            for notice in outcome.afterwards.notices {
+                if notices.len() < MOST_NOTICES && !notices.contains(&notice) {
+                    notices.push(notice);
                 }
             }
         }
+        let other_work = sameness::difference(&baseline_work, &planned_work);
+        let baseline: Vec<_> = baseline_work.iter().map(|work| work.seconds).collect();
+        let planned: Vec<_> = planned_work.iter().map(|work| work.seconds).collect();
         let (baseline_seconds, planned_seconds) =
             (statistics::median(&baseline), statistics::median(&planned));
         Ok(Comparison {
@@ -142,40 +137,52 @@ impl Trial {
             baseline_seconds,
             planned_seconds,
             speedup: baseline_seconds / planned_seconds,
-            significant: statistics::differ(&baseline, &planned),
+            significant: other_work.is_none() && statistics::differ(&baseline, &planned),
+            other_work,
             baseline_runs_seconds: baseline,
             planned_runs_seconds: planned,
             notices,
         })
     }
 
-    fn words(&self, side: Side) -> Vec<OsString> {
-        let mut plan = self.plan.clone();
-        if side == Side::Baseline {
-            // Who runs the job is part of the job, and no remedy.
-            plan = Plan::default();
-            plan.user.clone_from(&self.plan.user);
-            // This overrides the environment's.
-            plan.nofile = plan.user.is_some().then_some(Nofile::Keep);
+    /// `number` counts the runs of this side.
+    fn run_once(
+        &self,
+        side: Side,
+        number: usize,
+        tick: impl FnMut(),
+    ) -> Result<Outcome, CompareError> {
+        // Who runs the job is part of the job, and no remedy.
+        let mut baseline = Plan::default();
+        baseline.user.clone_from(&self.plan.user);
+        baseline.keeps_environment = self.plan.keeps_environment;
+        let run = Run {
+            whole_plan: &self.plan,
+            plan: if side == Side::Baseline { &baseline } else { &self.plan },
+            prepare: self.prepare.as_ref(),
+            command: &self.command,
+            show_output: self.show_output,
+        };
+        let outcome = run.make(tick).map_err(CompareError::NotStarted)?;
+        if outcome.status.success() {
+            return Ok(outcome);
         }
-        if plan == Plan::default() {
-            return self.command.clone();
+        let mut afterwards = outcome.afterwards.notices;
+        afterwards.extend(outcome.afterwards.errors.iter().map(Error::to_string));
+        if outcome.stage == Stage::Prepare && !self.plan.scratch.is_empty() {
+            afterwards.push(
+                "--prepare works on a copy of each scratch directory, which it can empty but not \
+                 remove or rename"
+                    .into(),
+            );
         }
-        let launcher = [self.launcher.clone().into(), "run".into(), "--quiet".into()];
-        [&launcher[..], &plan.to_flags(), &["--".into()], &self.command].concat()
-    }
-
-    fn time(&self, words: &[OsString], what: &str) -> Result<stopwatch::Timed, CompareError> {
-        let program = words.first().cloned().unwrap_or_default();
-        let mut command = Command::new(&program);
-        command.args(words.iter().skip(1));
-        let timed = stopwatch::time(command, self.show_output)
-            .map_err(|cause| CompareError::NotStarted(Error::cannot_execute(&program, &cause)))?;
-        if timed.status.success() {
-            return Ok(timed);
-        }
-        let (what, status) = (what.to_owned(), timed.status);
-        Err(CompareError::Failed { what, status, last_output: timed.last_output })
+        let what = match (outcome.stage, side) {
+            (Stage::Prepare, _) => "--prepare".into(),
+            (Stage::Job, Side::Baseline) => format!("run {number} of the job without the plan"),
+            (Stage::Job, Side::Planned) => format!("run {number} of the job with the plan"),
+        };
+        let Outcome { status, last_output, .. } = outcome;
+        Err(CompareError::Failed { what, status, last_output, afterwards })
     }
 }
 

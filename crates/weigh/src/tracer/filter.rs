@@ -21,7 +21,8 @@ pub(super) fn filter() -> Filter {
     }
 
     // The final flush of an unladen inside the job is a remedy's price, and no cost to remove.
-    rules.extend([Call::Sync, Call::Syncfs].map(|call| allow(call).if_long(1, REAL)));
+    rules.extend([Call::Sync, Call::Syncfs, Call::Fsync].map(|call| allow(call).if_long(1, REAL)));
+    rules.push(allow(Call::SyncFileRange).if_long(4, REAL));
     rules.push(trace(Call::Sync));
     for call in
         [Call::Fsync, Call::Fdatasync, Call::Syncfs, Call::SyncFileRange, Call::SyncFileRange2]

@@ -84,7 +84,7 @@ impl Inspector {
     /// Whether `task` belongs to the first process of a PID namespace, with no handler for `signal`.
     pub fn is_spared(&self, task: Pid, signal: i32) -> bool {
         self.access.procfs().status(task).is_ok_and(|status| {
-            let caught = u64::from_str_radix(status.text("SigCgt"), 16).unwrap_or(0);
+            let caught = status.signals("SigCgt");
             status.numbers("NStgid").last() == Some(1) && caught >> (signal - 1) & 1 == 0
         })
     }
@@ -123,7 +123,9 @@ impl Inspector {
             return FlushTarget { is_deferrable, ..FlushTarget::default() };
         }
         let descriptor = invocation.arguments[0] as u32;
-        let Ok(file) = self.forecast.file(&self.access, thread, descriptor) else {
+        let Ok(file) =
+            self.forecast.file(&self.access, thread, descriptor, invocation.call == Call::Syncfs)
+        else {
             return FlushTarget::default();
         };
         let path = self.link(thread, &format!("fd/{descriptor}")).ok();

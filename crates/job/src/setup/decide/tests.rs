@@ -13,7 +13,7 @@ fn under(outer: OuterSupervisor) -> Host {
 }
 
 fn deferring() -> OuterSupervisor {
-    OuterSupervisor { defers: true, keep_flush: vec!["/cache".into()], sweepers: Vec::new() }
+    OuterSupervisor { defers: true, keep_flush: vec!["/cache".into()], ..Default::default() }
 }
 
 fn fast() -> Plan {
@@ -40,10 +40,36 @@ fn an_empty_plan_changes_nothing_even_under_an_outer_run() {
 
 #[test]
 fn auto_lowers_and_never_raises() {
-    let limits = |soft, hard| decide(&fast(), None, &host(soft, hard)).setup.limits;
+    let auto = Plan { nofile: Some(Nofile::Auto), ..fast() };
+    let limits = |soft, hard| decide(&auto, None, &host(soft, hard)).setup.limits;
     assert_eq!(limits(1 << 30, 1 << 30), Some(AUTO));
     assert_eq!(limits(1024, 1 << 20), Some(Limits { soft: 1024, hard: 524_288 }));
     assert_eq!(limits(1024, 4096), None);
+}
+
+#[test]
+fn fast_lowers_only_what_is_above_a_million() {
+    let limits = |soft, hard| decide(&fast(), None, &host(soft, hard)).setup.limits;
+    assert_eq!(limits(1 << 20, 1 << 20), None);
+    assert_eq!(limits(1024, 1 << 30), Some(Limits { soft: 1024, hard: 1 << 20 }));
+    assert_eq!(limits(1 << 30, 1 << 30), Some(Limits { soft: 1 << 20, hard: 1 << 20 }));
+}
+
+#[test]
+fn fast_goes_without_what_the_container_rules_out_and_a_named_part_does_not() {
+    let defer = Plan { flush: Some(Flush::Defer), ..Plan::default() };
+    let mut dropping = host(1, 1);
+    dropping.outer.drops_flushes = true;
+    dropping.outer.drops_every_flush = true;
+    let decision = decide(&fast(), None, &dropping);
+    assert_eq!(decision.obstacles, []);
+    assert!(!decision.setup.flushes_at_end() && !decision.setup.sweepers.is_empty());
+    assert_refused(&defer, &dropping, "drops every flush");
+
+    let watched = Host { listener_obstacle: Some(ListenerObstacle::Taken), ..host(1, 1) };
+    let decision = decide(&fast(), None, &watched);
+    assert!(decision.obstacles.is_empty() && !decision.setup.needs_supervision());
+    assert_refused(&defer, &watched, "another program's seccomp supervisor");
 }
 
 #[test]

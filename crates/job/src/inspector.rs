@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags, Statx, statat};
 use rustix::process::Pid;
@@ -12,20 +13,16 @@ use crate::access::Access;
 use crate::mounts::identify;
 use crate::procfs::Procfs;
 
-pub(super) struct Inspector {
-    listener: Listener,
+pub(crate) struct Inspector {
+    listener: Arc<Listener>,
     access: Access,
     /// The last caller's `/proc/PID/fd`. Flushes come in runs, and finding it is much of their cost.
     last_descriptors: Option<(Pid, File)>,
 }
 
 impl Inspector {
-    pub fn new(listener: Listener) -> io::Result<Self> {
+    pub fn new(listener: Arc<Listener>) -> io::Result<Self> {
         Ok(Self { listener, access: Access::new()?, last_descriptors: None })
-    }
-
-    pub fn listener(&self) -> &Listener {
-        &self.listener
     }
 
     pub fn access(&self) -> &Access {
@@ -65,6 +62,12 @@ impl Inspector {
         }
     }
 
+    pub fn has_lease(&self, thread: Pid, descriptor: u32) -> io::Result<bool> {
+        let path = format!("{thread}/fdinfo/{descriptor}");
+        let details = self.with_access(thread, || self.procfs().read(&path, u64::MAX))?;
+        Ok(String::from_utf8_lossy(&details).contains(" LEASE "))
+    }
+
     pub fn memory<'a>(&'a self, trapped: &'a Trapped) -> io::Result<Memory<'a>> {
         let path = format!("{}/mem", trapped.thread);
         let file = self.with_access(trapped.thread, || self.procfs().file(&path, OFlags::RDWR))?;
@@ -73,7 +76,7 @@ impl Inspector {
 }
 
 /// The memory of a caller.
-pub(super) struct Memory<'a> {
+pub(crate) struct Memory<'a> {
     file: File,
     listener: &'a Listener,
     trapped: &'a Trapped,

@@ -9,6 +9,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, Statx};
 use rustix::process::Pid;
 
+use super::beneath::{self, Beneath};
+use super::policy::{self, Scope, Verdict, Volume};
 use crate::access::Access;
 use crate::mounts::{Device, Medium, Mount, Mounts};
 use crate::procfs::Procfs;
@@ -17,16 +19,18 @@ use crate::procfs::Procfs;
 const MOST_REMEMBERED: usize = 4096;
 
 /// A place on a filesystem, which is the same through every bind mount.
-pub(crate) type Location = (Device, PathBuf);
+pub(super) type Location = (Device, PathBuf);
 
-pub(crate) struct Volumes {
+pub(super) struct Volumes {
     ours: Mounts,
     /// The filesystems that have been mounted here since before the job.
     original: HashSet<Device>,
     namespace: PathBuf,
     /// Polls as changed after any mount or unmount.
     changes: File,
-    remembered: HashMap<(u64, Device), Option<(Device, Medium)>>,
+    remembered: HashMap<(u64, Device), Option<Volume>>,
+    /// Whether no filesystem in `ours` needs a real `sync`, once that is known.
+    defers_sync: Option<bool>,
 }
 
 impl Volumes {
@@ -35,7 +39,14 @@ impl Volumes {
         let ours = Mounts::ours(procfs)?;
         let original = ours.iter().map(|mount| mount.device).collect();
         let namespace = procfs.link("self/ns/mnt")?;
-        Ok(Self { changes, ours, original, namespace, remembered: HashMap::new() })
+        Ok(Self {
+            changes,
+            ours,
+            original,
+            namespace,
+            remembered: HashMap::new(),
+            defers_sync: None,
+        })
     }
 
     fn refresh(&mut self, procfs: &Procfs) -> io::Result<()> {
@@ -46,18 +57,22 @@ impl Volumes {
             self.ours = Mounts::ours(procfs)?;
             self.original.retain(|&device| self.ours.by_device(device).is_some());
             self.remembered.clear();
+            self.defers_sync = None;
         }
         Ok(())
     }
 
-    /// A job that mounts a disk will unmount it or read its image, and needs its flushes for that.
-    fn medium(&self, mount: &Mount) -> Medium {
-        match mount.medium() {
+    fn describe(&self, mount: &Mount) -> Volume {
+        let medium = mount.medium();
+        let beneath = match medium {
+            // A job that mounts a disk will unmount it or read its image.
             Medium::Disk | Medium::Layered if !self.original.contains(&mount.device) => {
-                Medium::Other
+                Beneath::Image
             }
-            medium => medium,
-        }
+            Medium::Disk => Beneath::of(mount, &self.ours),
+            _ => Beneath::Hidden,
+        };
+        Volume { medium, beneath }
     }
 
     /// Whether a flush could be skipped on every filesystem in the mount namespace of `thread`.
@@ -65,25 +80,30 @@ impl Volumes {
         let procfs = access.procfs();
         let namespace = access.to(thread, || procfs.link(&format!("{thread}/ns/mnt")))?;
         self.refresh(procfs)?;
-        let needs_flushes = |mount: &Mount| !mount.read_only && self.medium(mount) == Medium::Other;
-        Ok(namespace == self.namespace && !self.ours.iter().any(needs_flushes))
+        let needs_flushes = |mount: &Mount| {
+            !mount.read_only
+                && policy::for_volume(self.describe(mount), Scope::Filesystem) == Verdict::Keep
+        };
+        let defers_sync = self.defers_sync.unwrap_or_else(|| !self.ours.iter().any(needs_flushes));
+        self.defers_sync = Some(defers_sync);
+        Ok(namespace == self.namespace && defers_sync && !beneath::has_writable_image())
     }
 
-    /// The filesystem of `file`, if it is mounted where the final flush can reach it.
-    pub fn reachable(
-        &mut self,
-        procfs: &Procfs,
-        thread: Pid,
-        file: &Statx,
-    ) -> io::Result<Option<(Device, Medium)>> {
+    /// The filesystem of `file`, if it is mounted in our namespace too.
+    pub fn of(&mut self, procfs: &Procfs, thread: Pid, file: &Statx) -> io::Result<Option<Volume>> {
         self.refresh(procfs)?;
         let key = (file.stx_mnt_id, Device::of(file));
         if let Some(&known) = self.remembered.get(&key) {
             return Ok(known);
         }
         // On btrfs and overlayfs a file's own device is not its filesystem's.
-        let device = self.mount_of(procfs, thread, file).map_or(key.1, |mount| mount.device);
-        let found = self.ours.by_device(device).map(|mount| (device, self.medium(mount)));
+        let found = match self.mount_of(procfs, thread, file) {
+            Some(mount) if mount.is_scratch => Some(self.describe(&mount)),
+            mount => {
+                let device = mount.map_or(key.1, |mount| mount.device);
+                self.ours.by_device(device).map(|mount| self.describe(mount))
+            }
+        };
         self.remembered.insert(key, found);
         Ok(found)
     }

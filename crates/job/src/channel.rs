@@ -103,7 +103,7 @@ impl<Out, In> AsRawFd for Channel<Out, In> {
 }
 
 /// Returns whether any of `sources` became readable or was closed.
-pub(crate) fn wait_for_input(sources: &[BorrowedFd<'_>], patience: Option<Duration>) -> bool {
+pub fn wait_for_input(sources: &[BorrowedFd<'_>], patience: Option<Duration>) -> bool {
     let mut events: Vec<_> = sources.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
     retry_on_intr(|| poll(&mut events, timeout.as_ref())).is_ok_and(|ready| ready > 0)

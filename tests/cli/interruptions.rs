@@ -1,0 +1,53 @@
+//! Signals that meet a trapped call, and a supervisor that cannot go on.
+
+use crate::flushes::C_32_BIT;
+use crate::harness::Need::{self, Other, Tool};
+use crate::harness::cases;
+
+const X86_64: Need = Other("x86-64", "[ $(uname -m) = x86_64 ]");
+
+cases! {
+    #[needs(X86_64, C_32_BIT)]
+    fn a_thread_that_signals_interrupt_has_its_flushes_repeated_and_is_then_let_go(sh: &Shell) {
+        for (width, who) in [("", ""), ("", "ordinary"), ("-m32", "")] {
+            let script = format!(
+                "rm -f flushed; cc {width} -o job $FIXTURES/interrupted.c; {who} unladen run -q --fast -- ./job"
+            );
+            sh.prints(&script, "0 0");
+        }
+    }
+
+    #[needs(X86_64, Tool("cc"), Tool("strace"), Other("attaching", "! grep -s '[1-3]' /proc/sys/kernel/yama/ptrace_scope || [ $(id -u) = 0 ]"))]
+    fn another_tracer_can_take_such_a_thread_over(sh: &Shell) {
+        sh.prints(
+            "cc -o job $FIXTURES/interrupted.c; unladen run -q --fast -- ./job sh -c 'timeout 1 strace -p $TRACED'",
+            "0 0",
+        )
+        .says(" attached");
+    }
+
+    #[needs(Tool("cc"), Tool("strace"))]
+    fn a_call_that_could_not_be_repeated_is_named_with_the_way_round(sh: &Shell) {
+        // A thread has one tracer at most.
+        sh.prints(
+            "cc -o job $FIXTURES/interrupted.c
+            unladen run -q --fast --report report -- strace -f --seccomp-bpf -o /dev/null -e trace=acct \
+                ./job sh -c 'kill $TRACED' >failed || :
+            [ $(head -n1 failed) -gt 0 ]",
+            "",
+        )
+        .says("probably fsync in job")
+        .says("--flush drop");
+        assert!(sh.json("report")["interrupted_calls"].as_u64().unwrap() > 0);
+    }
+
+    #[needs(Tool("strace"))]
+    fn an_error_on_the_listener_ends_the_job_with_its_cause(sh: &Shell) {
+        sh.prints(
+            "status strace -f -o /dev/null -P 'anon_inode:seccomp notify' -e trace=ioctl -e inject=ioctl:error=EIO:when=6+ \
+                unladen run -q --fast -- bash -c 'while :; do flush f; done >flushed'; sort -u flushed",
+            "125 ok",
+        )
+        .says("could no longer answer its calls: Input/output error");
+    }
+}
