@@ -21,7 +21,13 @@ runs:
       run: |
         read -rd '' -a how <<<"run $STEP_OPTIONS" || :
         [ "$STEP_WEIGH" != true ] || how=(weigh --markdown "$GITHUB_STEP_SUMMARY")
-        # Root sets it up, so that sudo still works inside the step.
-        [ "$(id -u)" = 0 ] || how=("${how[@]}" --user "$(id -un)")
-        [ "$(id -u)" = 0 ] || as_root=(sudo --preserve-env env "PATH=$PATH")
-        "${as_root[@]}" unladen "${how[@]}" -- bash -eo pipefail -c "$STEP_SCRIPT"
+        if [ "$(id -u)" != 0 ]; then
+          # Root sets it up, so that sudo still works inside the step. sudo drops variables such as
+          # PYTHONPATH and TMPDIR, so they go round it, in a file that is removed once it is open.
+          sudo true
+          environment=$(mktemp)
+          env -0 >"$environment"
+          as_root=(sudo sh -ec 'exec 9<"$1"; rm "$1"; umask "$2"; shift 2; exec "$@"' sh "$environment" "$(umask)")
+          how+=(--env-fd 9 --user "$(id -un)")
+        fi
+        "${as_root[@]}" "$(command -v unladen)" "${how[@]}" -- bash -eo pipefail -c "$STEP_SCRIPT"

@@ -3,6 +3,9 @@
 Nothing is intercepted while rpmbuild runs, so %check calls the kernel's own fsync.
 """
 
+# EL9 has Python 3.9, which cannot evaluate `X | Y` for types.
+from __future__ import annotations
+
 import ctypes
 import logging
 import os
@@ -18,6 +21,7 @@ requires_api_version = "1.1"
 # The same on every architecture that unladen runs on.
 OPEN_TREE, MOVE_MOUNT = 428, 429
 AT_FDCWD, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH = -100, 1, 4
+CLONE_NEWNS, MS_REC, MS_SLAVE = 0x20000, 0x4000, 0x80000
 IN_CHROOT = "/.unladen"
 # mock stops logging when standard output closes, which is before unladen reports an error.
 HOLD_OUTPUT = ["/bin/sh", "-c", '"$@"; exit', "sh"]
@@ -26,8 +30,9 @@ HOLD_OUTPUT = ["/bin/sh", "-c", '"$@"; exit', "sh"]
 def init(plugins: Any, conf: Mapping[str, Any], buildroot: Any) -> None:
     program = conf.get("program", "/usr/bin/unladen")
     # The bootstrap chroot is meant to be reused.
-    if conf.get("scratch", "store=memory") and not buildroot.is_bootstrap:
-        scratch = Scratch(program, conf.get("scratch", "store=memory"), buildroot)
+    options = conf.get("scratch", "store=disk")
+    if options and not buildroot.is_bootstrap:
+        scratch = Scratch(program, options, buildroot)
         plugins.add_hook("mount_root", scratch.mount)
         plugins.add_hook("umount_root", scratch.unmount)
         plugins.add_hook("postumount", scratch.unmount)
@@ -38,7 +43,11 @@ def init(plugins: Any, conf: Mapping[str, Any], buildroot: Any) -> None:
 
 
 def syscall(*arguments: int | bytes) -> int:
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(*arguments)
+    return libc("syscall", *arguments)
+
+
+def libc(function: str, *arguments: int | bytes | None) -> int:
+    result: int = ctypes.CDLL(None, use_errno=True)[function](*arguments)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
@@ -55,6 +64,9 @@ class Scratch:
     def mount(self) -> None:
         if self.holder:
             return
+        # mock's own namespace shares its mounts with the host, where they would outlast a kill.
+        libc("unshare", CLONE_NEWNS)
+        libc("mount", None, b"/", None, MS_REC | MS_SLAVE, None)
         ours, theirs = socket.socketpair()
         with theirs:
             holder = subprocess.Popen(

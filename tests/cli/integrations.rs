@@ -8,13 +8,50 @@ use crate::sweeps::GUEST;
 
 const SCHEMAS: Need =
     Need::Other("the schema checkers", "[ -x $PEERS/pip/bin/kubernetes-validate ]");
+const EL9_PYTHON: Need = Other("Python 3.9", "$PEERS/python-el9 -V");
+
+/// Variables that sudo drops or changes, and a script that prints them.
+const ODD_ENVIRONMENT: &str = r#"mkdir -m 777 tmp; umask 002
+    odd=(env PYTHONPATH=py LD_LIBRARY_PATH=lib TMPDIR=tmp HOME=home 'odd-name=two
+words')
+    show='printenv PYTHONPATH LD_LIBRARY_PATH TMPDIR HOME odd-name; umask; ls -A tmp; ! printenv SUDO_USER'"#;
+const ODD_ENVIRONMENT_PRINTS: &str = "py lib tmp home two words 0002";
 
 cases! {
-    #[needs(Root, PYTHON, PACKAGES, Tool("rpm"), Tool("rpmbuild"), Tool("busybox"))]
+    #[needs(Root, EL9_PYTHON, PACKAGES, Tool("rpm"), Tool("rpmbuild"), Tool("busybox"))]
     fn mocks_hooks_give_a_scratch_root_and_wrap_only_the_package_manager(sh: &Shell) {
         sh.prints(
-            &format!("{UNPACK}; $FIXTURES/make-rpms . 2; python3 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen"),
+            &format!("{UNPACK}; $FIXTURES/make-rpms . 2; $PEERS/python-el9 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen"),
             "tmpfs installed=2 filtered check-unfiltered left=0 overlay installed=2 filtered check-unfiltered left=0 refused",
+        );
+    }
+
+    #[needs(Root, EL9_PYTHON)]
+    fn a_killed_mock_leaves_nothing_mounted(sh: &Shell) {
+        // mock makes a mount namespace, whose mounts the host shares.
+        sh.prints(
+            r#"mkdir root; mount --make-rshared /
+            status unshare -m --propagation unchanged $PEERS/python-el9 -Bc 'if 1:
+                import os, sys, types; sys.path.insert(0, sys.argv[1]); import unladen
+                root = types.SimpleNamespace(make_chroot_path=lambda: os.path.abspath("root"))
+                unladen.Scratch("unladen", "store=memory", root).mount()
+                print(os.path.ismount("root"), flush=True); os.kill(os.getpid(), 9)' $PROJECT/integrations/mock
+            await eval '! grep -qs " $PWD/root " /proc/[0-9]*/mountinfo'"#,
+            "True 137",
+        );
+    }
+
+    #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
+    fn the_scripts_that_use_sudo_hand_the_job_its_whole_environment(sh: &Shell) {
+        sh.prints(
+            &format!(
+                r#"private /etc; echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test; {ODD_ENVIRONMENT}
+                cp $PROJECT/integrations/debian/unladen-as-me .; ordinary "${{odd[@]}}" ./unladen-as-me bash -c "$show"
+                $PEERS/pip/bin/python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["runs"]["steps"][0]["run"])' <$PROJECT/integrations/github/action.yml >step
+                export GITHUB_STEP_SUMMARY=summary STEP_OPTIONS=--fast STEP_SCRIPT=$show
+                for weigh in false true; do STEP_WEIGH=$weigh ordinary "${{odd[@]}}" bash -eo pipefail step; done"#
+            ),
+            &[ODD_ENVIRONMENT_PRINTS; 3].join(" "),
         );
     }
 
