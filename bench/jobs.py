@@ -11,6 +11,8 @@ import workloads
 from pairing import interleave, shell, show, time_within
 from workloads import UNLADEN
 
+RPM_PEER = "`prlimit --nofile=1024:1024 eatmydata`, then `sync -f`"
+
 
 def under(options: str, command: list[str]) -> list[str]:
     return [UNLADEN, "run", *options.split(), "--", *command]
@@ -20,15 +22,26 @@ def then_flush(command: list[str]) -> list[str]:
     return ["sh", "-ec", f"{shlex.join(command)}; exec sync -f ."]
 
 
+def other_build() -> dict[str, str]:
+    """The program that `UNLADEN_OTHER` names, such as the last release, by its row's label."""
+    program = os.environ.get("UNLADEN_OTHER")
+    return {"`--fast`, the other build": program} if program else {}
+
+
+def fast(command: list[str]) -> dict[str, list[str]]:
+    programs = {"`--fast`": UNLADEN} | other_build()
+    return {name: [program, "run", "--fast", "--", *command] for name, program in programs.items()}
+
+
+def rpm_commands(install: list[str]) -> dict[str, list[str]]:
+    tuned = then_flush(["prlimit", "--nofile=1024:1024", "eatmydata", *install])
+    return {"plain": install, RPM_PEER: tuned} | fast(install)
+
+
 def rpm() -> None:
     job = workloads.rpm()
-    title, install, fresh = job.title, job.command, job.reset
-    peer = "`prlimit --nofile=1024:1024 eatmydata`, then `sync -f`"
-    commands = {
-        "plain": install,
-        peer: then_flush(["prlimit", "--nofile=1024:1024", "eatmydata", *install]),
-        "`--fast`": under("--fast", install),
-    }
+    title, fresh, peer = job.title, job.reset, RPM_PEER
+    commands = rpm_commands(job.command)
     show(f"{title}, no /proc in the root", interleave(commands, 31, fresh), peer)
 
     shell(f"{fresh}; {shlex.join(commands['`--fast`'])} 2>/dev/null")
@@ -65,7 +78,7 @@ def dpkg() -> None:
     commands = {
         "plain": install,
         "eatmydata": ["eatmydata", *install],
-        "`--fast`": under("--fast", install),
+        **fast(install),
         "`--flush drop`": under("--flush drop", install),
     }
     show(title, interleave(commands, 11, job.reset), "`--fast`")
@@ -75,7 +88,7 @@ def dpkg() -> None:
     commands = {
         "plain, then `rm -rf`": ["sh", "-ec", f"{shlex.join(whole)}; rm -rf root"],
         "`--scratch root`": under("--scratch root", whole),
-        "`--scratch root,store=disk`": under("--scratch root,store=disk", whole),
+        "`--scratch root,store=memory`": under("--scratch root,store=memory", whole),
     }
     times = interleave(commands, 7, empty)
     show(f"{title}, from an empty directory and back", times, "`--scratch root`")
@@ -98,6 +111,10 @@ def compile_bound() -> None:
     show(job.title, interleave(commands, 101, job.reset), "plain")
 
 
+def children(pid: str) -> list[str]:
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
 def startup() -> None:
     peer = "`prlimit --nofile=1024 true`"
     commands = {
@@ -116,10 +133,11 @@ def startup() -> None:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as front:
         assert front.stdout is not None
         front.stdout.readline()
-        helpers = Path(f"/proc/{front.pid}/task/{front.pid}/children").read_text().split()
+        [keeper] = children(str(front.pid))
+        witness = children(keeper)[0]
         print("\nResident memory under `--fast`, after 100,000 flushes\n")
         print("| Process | RSS |\n|---|---|")
-        for pid in [str(front.pid), *helpers]:
+        for pid in (str(front.pid), keeper, witness):
             lines = Path(f"/proc/{pid}/status").read_text().splitlines()
             status = dict(line.split(":", 1) for line in lines)
             print(f"| {status['Name'].strip()} | {int(status['VmRSS'].split()[0]) / 1024:.1f} MB |")

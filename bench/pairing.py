@@ -67,11 +67,14 @@ def time_within(seconds: int, command: Sequence[str]) -> float | None:
 
 
 def interleave(
-    commands: Mapping[str, Sequence[str]], rounds: int, prepare: str | None = None
+    commands: Mapping[str, Sequence[str]],
+    rounds: int,
+    prepare: str | None = None,
+    sync: bool = True,
 ) -> dict[str, Times]:
     """Times each command once a round, in an order that rotates, after one round to warm up.
 
-    `prepare` is run untimed before each command, followed by a sync.
+    `prepare` is run untimed before each command, followed by a sync unless `sync` is false.
     """
     names = list(commands)
     runs: dict[str, list[float]] = {name: [] for name in names}
@@ -79,7 +82,7 @@ def interleave(
         first = number % len(names)
         for name in names[first:] + names[:first]:
             if prepare is not None:
-                shell(f"{prepare}; sync")
+                shell(f"{prepare}; sync" if sync else prepare)
             runs[name].append(time_once(commands[name]))
     return {name: Times(times[1:]) for name, times in runs.items()}
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import attached
 import disks
+import flushes
 import jobs
 import page
 import quotas
@@ -24,7 +25,7 @@ import weighing
 import wrappers
 from workloads import PROJECT
 
-JOBS = jobs.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
+JOBS = jobs.JOBS | flushes.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
 JOBS |= wrappers.JOBS | routers.JOBS | quotas.JOBS
 GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
 
@@ -54,7 +55,10 @@ def main() -> None:
     parser.add_argument("job", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
     parser.add_argument("--write", action="store_true", help="put the tables in the page")
     parser.add_argument("--in-guest", choices=GUEST_JOBS, help=argparse.SUPPRESS)
+    parser.add_argument("--in-container", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.in_container:
+        return flushes.in_container()
     if options.in_guest:
         if socket.gethostname() != "(none)":
             parser.error("--in-guest changes the machine, so it is only for tools/in-guest")

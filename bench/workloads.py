@@ -49,7 +49,7 @@ def rpm() -> Workload:
     )
 
 
-def dpkg() -> Workload:
+def download_essential_packages() -> None:
     sources = [Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list")]
     mirror = next(str(path) for path in sources if path.exists())
     shell(
@@ -57,8 +57,14 @@ def dpkg() -> Workload:
         "--skip=essential/unlink --extract-hook='sync-out /var/cache/apt/archives debs' "
         f'"$VERSION_CODENAME" base.tar {mirror}; tar -rf base.tar debs'
     )
+
+
+def dpkg() -> Workload:
+    if not Path("base.tar").exists():
+        download_essential_packages()
+    listing = subprocess.check_output(["tar", "-tf", "base.tar", "debs"], text=True)
     return Workload(
-        f"dpkg in a chroot, {len(list(Path('debs').glob('*.deb')))} packages",
+        f"dpkg in a chroot, {listing.count('.deb')} packages",
         ["chroot", "root", "sh", "-c", "dpkg --install --force-depends /debs/*.deb"],
         "rm -rf root; mkdir root; tar -C root -xf base.tar",
     )
