@@ -31,7 +31,7 @@ pub struct PlanOptions {
     #[arg(long, value_name = "N", value_delimiter = ',')]
     keep_fd: Vec<u32>,
 
-    /// Skip flushes with exact errors (defer) or in the kernel (drop), and flush once at the end
+    /// Skip flushes with exact errors (defer) or in the kernel (drop), and make them by the end
     #[arg(long, value_name = "keep|defer|drop")]
     flush: Option<Flush>,
 

@@ -139,7 +139,7 @@ pub enum Flush {
     /// They are real.
     #[default]
     Keep,
-    /// A supervisor skips those that would succeed, and flushes once at the end.
+    /// A supervisor skips those that would succeed, and makes them by the end.
     Defer,
     /// The kernel skips them all, and unladen flushes once at the end.
     Drop,

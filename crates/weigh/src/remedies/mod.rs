@@ -174,7 +174,7 @@ fn finding(cause: &Cause, job: &Job<'_>) -> Finding {
                 "most of this is writing, which defer only moves to the end; if the data is thrown \
                  away, use --scratch"
             } else {
-                "flushes once at the end, so a crash of the machine before then can lose the job's data"
+                "makes the flushes later, so a crash of the machine before the end can lose the job's data"
             }
             .into();
         }
