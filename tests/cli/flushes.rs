@@ -139,7 +139,8 @@ cases! {
             "disk d; mount -o remount,size=80M d.image; unladen run --fast -- bash -ec '
                 for size in 40M $(yes 1M | head -n 100) 40M; do
                     dd if=/dev/zero of=d/f bs=$size count=1 conv=fsync status=none; rm d/f
-                done'",
+                done
+                for _ in 1 2 3; do echo >d/f; sync d/f; fallocate -l 40M d/f; rm d/f; done'",
             "",
         )
         .is_silent();

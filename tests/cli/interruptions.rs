@@ -2,13 +2,13 @@
 
 use crate::flushes::C_32_BIT;
 use crate::harness::Need::{self, Other, Tool};
-use crate::harness::cases;
+use crate::harness::{PYTHON, cases};
 
 const X86_64: Need = Other("x86-64", "[ $(uname -m) = x86_64 ]");
 
 cases! {
     #[needs(X86_64, C_32_BIT)]
-    fn a_thread_that_signals_interrupt_has_its_flushes_repeated_and_is_then_let_go(sh: &Shell) {
+    fn a_thread_that_signals_interrupt_has_its_flushes_repeated_and_no_other_call_disturbed(sh: &Shell) {
         for (width, who) in [("", ""), ("", "ordinary"), ("-m32", "")] {
             let script = format!(
                 "rm -f flushed; cc {width} -o job $FIXTURES/interrupted.c; {who} unladen run -q --fast -- ./job"
@@ -24,6 +24,28 @@ cases! {
             "0 0",
         )
         .says(" attached");
+    }
+
+    #[needs(X86_64, Tool("cc"))]
+    fn many_such_threads_at_once_all_come_to_an_end(sh: &Shell) {
+        sh.prints(
+            "cc -o job $FIXTURES/interrupted.c; seq 8 | unladen run -q --fast -- xargs -P 8 -I N ./job | uniq -c",
+            "16 0",
+        );
+    }
+
+    #[needs(X86_64, PYTHON)]
+    fn a_thread_is_traced_beforehand_only_while_no_ignored_sigchld_can_reach_it(sh: &Shell) {
+        let job = r#"import os, re, signal, subprocess, time
+def is_traced():
+    for _ in range(256): os.fsync(file)
+    time.sleep(0.3)
+    return "TracerPid:\t0" not in open("/proc/self/status").read()
+file = open("f", "w"); print(is_traced())
+signal.signal(signal.SIGALRM, print); print(is_traced())
+child = subprocess.Popen(["sh", "-c", "grep Tracer /proc/$$/status >child; exec sleep 60"]); print(is_traced())
+signal.signal(signal.SIGCHLD, lambda *_: None); print(is_traced()); child.kill()"#;
+        sh.prints(&format!("unladen run -q --fast -- python3 -c '{job}'; cat child"), "False True False True TracerPid: 0");
     }
 
     #[needs(Tool("cc"), Tool("strace"))]

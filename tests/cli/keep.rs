@@ -100,6 +100,35 @@ cases! {
     }
 
     #[needs(USER)]
+    fn a_path_is_removed_with_a_directory_that_the_job_made_again(sh: &Shell) {
+        let script = "mkdir -p s/out; touch s/out/f
+            unladen run -q --scratch s,$store --keep s/out/f -- sh -c 'rm -r s/out; mkdir s/out'; ls s/out";
+        on_each_store(sh, "", script, "");
+        on_each_store(sh, "ordinary", script, "");
+    }
+
+    #[needs(USER)]
+    fn a_writer_that_the_job_did_not_wait_for_is_let_finish_and_a_daemon_is_not(sh: &Shell) {
+        sh.prints(
+            "mkdir -p s/out; unladen run -q --scratch s --keep s/out -- bash -c '
+                sleep 600 >s/out/daemon.log & seq 3000000 > >(sleep 0.2; gzip -9 >s/out/log.gz)'
+            zcat s/out/log.gz | tail -n1",
+            "3000000",
+        );
+    }
+
+    #[needs(USER)]
+    fn a_cancelled_job_that_exits_with_0_replaces_nothing(sh: &Shell) {
+        sh.prints(
+            r#"mkdir s; echo good >s/out
+            unladen run -q --scratch s --keep s/out -- sh -c 'trap "exit 0" TERM; echo half >s/out; touch up; sleep 600 & wait' &
+            await test -e up; kill $!; status wait $!; cat s/out s/out.failed-*"#,
+            "125 good half",
+        )
+        .says("told to end");
+    }
+
+    #[needs(USER)]
     fn only_the_latest_failed_versions_stay(sh: &Shell) {
         sh.prints(
             "mkdir s; touch s/out s/out.failed-mine s/out.failed-200001{10..21}T000000Z-abcd

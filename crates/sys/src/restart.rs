@@ -14,8 +14,12 @@ use crate::trace::{self, Stop, decode, request};
 pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
 
 /// Starts to trace `thread` alone, without stopping it. It then stops for each signal and exec.
-pub fn attach(thread: Pid) -> io::Result<()> {
-    request(libc::PTRACE_SEIZE, thread, 0, libc::PTRACE_O_TRACEEXEC as usize)
+///
+/// With `stops_at_fork` it stops for that too, and so does its new child, which is then traced.
+pub fn attach(thread: Pid, stops_at_fork: bool) -> io::Result<()> {
+    let forks =
+        if stops_at_fork { libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK } else { 0 };
+    request(libc::PTRACE_SEIZE, thread, 0, (libc::PTRACE_O_TRACEEXEC | forks) as usize)
 }
 
 /// Has a traced thread stop before it handles any signal.
@@ -23,10 +27,13 @@ pub fn interrupt(thread: Pid) -> io::Result<()> {
     request(libc::PTRACE_INTERRUPT, thread, 0, 0)
 }
 
-/// Waits for a traced thread to stop. `None` means that it died, and is left for others to reap.
-pub fn await_stop(thread: Pid) -> Option<Stop> {
-    let (_, code, status) = trace::wait(Some(thread), libc::WEXITED | libc::WNOWAIT).ok()??;
-    (code == libc::CLD_TRAPPED).then(|| decode(status))
+/// Why a traced thread has stopped, if it has. Fails if it has died, and leaves it for others to reap.
+pub fn peek_stop(thread: Pid) -> io::Result<Option<Stop>> {
+    match trace::wait(Some(thread), libc::WEXITED | libc::WNOWAIT | libc::WNOHANG)? {
+        Some((_, libc::CLD_TRAPPED, status)) => Ok(Some(decode(status))),
+        Some(_) => Err(io::ErrorKind::NotFound.into()),
+        None => Ok(None),
+    }
 }
 
 /// Why a traced thread stopped, from the status that `wait` gave.

@@ -58,6 +58,13 @@ struct Entry {
     due: Instant,
 }
 
+impl Entry {
+    /// The room for it was checked at its old size.
+    fn has_room_for(&self, bytes: u64) -> bool {
+        bytes <= self.bytes.saturating_mul(2).max(1 << 20)
+    }
+}
+
 /// What became of a job's flushes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outcome {
@@ -84,6 +91,8 @@ struct State {
     next_look: Option<Instant>,
     owes_sync: bool,
     waiters: Vec<Waiter>,
+    /// Whether any of them waits for more than the closing of deleted files.
+    must_catch_up: bool,
     is_closed: bool,
     outcome: Outcome,
 }
@@ -135,8 +144,7 @@ impl Backlog {
         let mut state = self.lock();
         let is_open = !state.is_closed;
         if let Some(entry) = state.entries.get_mut(&key) {
-            // The room for it was checked at its old size.
-            let is_covered = is_open && bytes <= entry.bytes.saturating_mul(2).max(1 << 20);
+            let is_covered = is_open && entry.has_room_for(bytes);
             entry.due = if is_covered { entry.due.min(due) } else { Instant::now() };
             let due = entry.due;
             self.look_by(&mut state, due);
@@ -178,6 +186,15 @@ impl Backlog {
 
     /// Calls `waiter` once all that has been skipped so far is flushed, and its files are closed.
     pub fn catch_up(&self, waiter: impl FnOnce(u64) + Send + 'static) {
+        self.after_next_look(true, waiter);
+    }
+
+    /// Calls `waiter` once no file that has been deleted so far is held.
+    pub fn release_deleted(&self, waiter: impl FnOnce() + Send + 'static) {
+        self.after_next_look(false, |_| waiter());
+    }
+
+    fn after_next_look(&self, catches_up: bool, waiter: impl FnOnce(u64) + Send + 'static) {
         let mut state = self.lock();
         if state.held_files == 0 && !state.owes_sync {
             let failed = state.outcome.failed;
@@ -185,6 +202,7 @@ impl Backlog {
             return waiter(failed);
         }
         state.waiters.push(Box::new(waiter));
+        state.must_catch_up |= catches_up;
         self.look_by(&mut state, Instant::now());
     }
 
@@ -218,14 +236,15 @@ impl Backlog {
         loop {
             let mut state = self.await_look();
             let waiters = std::mem::take(&mut state.waiters);
-            let makes_sync = state.owes_sync && !waiters.is_empty();
+            let catches_up = std::mem::take(&mut state.must_catch_up);
+            let makes_sync = state.owes_sync && catches_up;
             let held: Vec<_> = state.entries.iter().map(|(key, e)| (*key, e.clone())).collect();
             // Counted as a held file meanwhile, so that a new waiter waits for it too.
             state.held_files += u64::from(makes_sync);
             state.owes_sync &= !makes_sync;
             drop(state);
 
-            self.flush_due(held, !waiters.is_empty());
+            self.flush_due(held, catches_up);
             if makes_sync {
                 flush::everything();
             }
@@ -267,7 +286,11 @@ impl Backlog {
         // Not quite a whole batch, or a few deletions would have us look again for every file.
         if !all && due.len() < BATCH / 2 {
             let now = Instant::now();
-            due.retain(|(_, entry)| entry.due <= now);
+            let has_grown = |entry: &Entry| {
+                fstat(&entry.file)
+                    .is_ok_and(|status| !entry.has_room_for(status.st_blocks as u64 * 512))
+            };
+            due.retain(|(_, entry)| entry.due <= now || has_grown(entry));
         }
         // First, so that a flush that is skipped from now on gets a new entry and a later flush.
         let mut state = self.lock();

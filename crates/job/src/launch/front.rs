@@ -68,6 +68,9 @@ pub(super) fn attend(
         }
         terminal.take_back();
     }
+    for &number in ending.iter().flat_map(|ending| &ending.group_signals) {
+        let _ = signal::send_to_group(getpid(), number);
+    }
     drop(front);
     if !ending.as_ref().is_ok_and(|ending| ending.keeper_stays) {
         let _ = waitpid(Some(keeper_pid), WaitOptions::empty());

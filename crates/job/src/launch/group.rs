@@ -5,6 +5,8 @@
 //! Otherwise it shares unladen's group, as it would have shared the caller's.
 
 use std::collections::HashSet;
+use std::io;
+use std::os::fd::RawFd;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, getppid, setpgid, setsid};
@@ -19,6 +21,8 @@ pub(super) struct Grouping {
     /// The kernel withholds job control from a group unless a member's parent is in its session.
     /// As the job's parent, the keeper must neither take that from the job nor give it.
     keeper_stays_in_session: bool,
+    /// The front leads a shell's pipeline, whose other commands would have been in the job's group.
+    has_peers: bool,
 }
 
 impl Grouping {
@@ -28,13 +32,18 @@ impl Grouping {
         if process::leads_group(getpid()) {
             let callers_session = getppid().and_then(process::session_of);
             let is_under_job_control = session != Some(getpid()) && session == callers_session;
-            return Self { job_leads: true, keeper_stays_in_session: is_under_job_control };
+            return Self {
+                job_leads: true,
+                keeper_stays_in_session: is_under_job_control,
+                has_peers: is_under_job_control && terminal::is_in_pipeline(),
+            };
         }
         // A group that the job is given has to be stopped in order to ask for the terminal.
         let may_be_stopped = own_group || process::own_group() != session;
         Self {
             job_leads: own_group,
             keeper_stays_in_session: may_be_stopped && terminal::open().is_some(),
+            has_peers: false,
         }
     }
 
@@ -47,8 +56,12 @@ impl Grouping {
 /// Passes the front's signals on to the job.
 pub(super) struct Relay {
     pub witness: Witness,
+    /// One in the job's own group, if the front has peers to pass that group's signals to.
+    job_witness: Option<Witness>,
     job: Pid,
     job_leads: bool,
+    /// Whether the job was asked to end, after which even status 0 may not mean that it finished.
+    pub was_cancelled: bool,
     /// Until then the job has every signal blocked, and may have missed one to the group.
     has_started: bool,
     /// The keeper is outside the group, so whoever signals it too is going from process to process,
@@ -58,15 +71,38 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub fn new(witness: Witness, job: Pid, grouping: Grouping) -> Self {
-        Self {
+    pub fn new(witness: Witness, job: Pid, grouping: Grouping) -> io::Result<Self> {
+        let job_witness = grouping.has_peers.then(Witness::start).transpose()?;
+        job_witness.as_ref().map(|witness| setpgid(Some(witness.pid), Some(job))).transpose()?;
+        Ok(Self {
             witness,
+            job_witness,
+            was_cancelled: false,
             job,
             job_leads: grouping.job_leads,
             has_started: false,
             sent_to_keeper: HashSet::new(),
             has_stopped_group: false,
-        }
+        })
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.job_witness.iter().chain([&self.witness]).map(Witness::descriptor)
+    }
+
+    /// Returns the signals that the front's peers have missed, such as that of `kill 0` in the job.
+    pub fn finish(mut self) -> Vec<i32> {
+        let ending = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].into_iter();
+        ending.filter(|&number| self.job_group_had(number)).collect()
+    }
+
+    /// Asking uses the witness's copy up.
+    fn job_group_had(&mut self, number: i32) -> bool {
+        self.job_witness.as_mut().is_some_and(|witness| {
+            // We do not follow this one's stops, so if it is slow to answer it is continued.
+            witness.is_stopped = true;
+            witness.reach_of(number) == Some(Reach::Group)
+        })
     }
 
     pub fn job_started(&mut self) {
@@ -83,6 +119,7 @@ impl Relay {
         if reach == Some(Reach::Overtaken) {
             return;
         }
+        self.was_cancelled |= matches!(number, libc::SIGINT | libc::SIGTERM);
         let went_to_each = self.sent_to_keeper.remove(&number) && !from_terminal;
         let went_to_group = (reach == Some(Reach::Group) || from_terminal) && !went_to_each;
         let continues_group =
@@ -91,6 +128,8 @@ impl Relay {
             let _ = signal::send(self.job, number);
         } else if self.job_leads {
             self.signal_group(number);
+            // The peers have had this one.
+            self.job_group_had(number);
         } else if process::leads_group(self.job) && !from_terminal {
             // A job that left the group has missed it. `timeout` signals the front and then the
             // group, and the two can merge, so it is due all the same.

@@ -5,6 +5,7 @@
 //! supervisor away from the job's daemons.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,11 +20,12 @@ use unladen_sys::{descriptors, process};
 use super::descendants::{self, any_child};
 use super::group::{Grouping, Relay};
 use super::start::Job;
+use super::stragglers::{self, Writers};
 use super::witness::Witness;
 use crate::channel::{Channel, fork_with_channel, wait_for_input};
 use crate::error::{Context, Result};
 use crate::report::{Exit, Survivor};
-use crate::scratch::View;
+use crate::scratch::{Doubt, JobResult, View};
 use crate::supervisor::{Summary, Supervisor};
 use crate::work::Work;
 
@@ -57,7 +59,11 @@ pub(super) enum Event {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ending {
     pub exit: Exit,
+    /// For `--keep`.
+    pub result: JobResult,
     pub work: Work,
+    /// What the job's group was sent and the front's was not.
+    pub group_signals: Vec<i32>,
     pub summary: Summary,
     pub has_survivors: bool,
     pub survivors: Vec<Survivor>,
@@ -88,6 +94,7 @@ struct Keeper<'a> {
     supervisor: Option<Arc<Supervisor>>,
     /// What the job leaves running would keep its scratch, and could change what is being kept.
     ends_daemons: bool,
+    keep: &'a [PathBuf],
 }
 
 pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Event, Order>) {
@@ -98,14 +105,24 @@ pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Ev
     };
     process::rename(c"job-keeper");
     let _ = std::env::set_current_dir("/");
-    let mut kept = vec![front.as_raw_fd(), line.as_raw_fd(), relay.witness.descriptor()];
+    let mut kept = vec![front.as_raw_fd(), line.as_raw_fd()];
+    kept.extend(relay.descriptors());
     kept.extend(listener.as_ref().map(AsRawFd::as_raw_fd));
     descriptors::shed_and_finish(&kept, || {
         let supervisor =
             listener.map(|listener| Supervisor::start(listener, job.setup)).transpose();
         match supervisor.and_then(|supervisor| Ok((supervisor, Queue::open()?))) {
             Ok((supervisor, signals)) => {
-                Keeper { front, line, job: pid, signals, supervisor, ends_daemons }.attend(relay);
+                Keeper {
+                    front,
+                    line,
+                    job: pid,
+                    signals,
+                    supervisor,
+                    ends_daemons,
+                    keep: &job.setup.keep,
+                }
+                .attend(relay);
             }
             Err(cause) => front.send(&Event::Ended(Err(cause).context("cannot supervise the job"))),
         }
@@ -124,7 +141,12 @@ fn fork_children(job: &Job<'_>, surroundings: Surroundings) -> Result<Forked> {
     grouping.leave().context(ATTEMPT)?;
     let (installed, listener) = line.receive_with().ok_or("it was killed").context(ATTEMPT)?;
     installed?;
-    Ok(Forked { relay: Relay::new(witness, pid, grouping), job: pid, line, listener })
+    Ok(Forked {
+        relay: Relay::new(witness, pid, grouping).context(ATTEMPT)?,
+        job: pid,
+        line,
+        listener,
+    })
 }
 
 fn become_job(
@@ -159,21 +181,51 @@ impl Keeper<'_> {
         if ended.is_none() {
             relay.front_killed();
         }
-        drop(relay);
+        let was_cancelled = relay.was_cancelled;
+        let group_signals = relay.finish();
+        let result = ended.map(|(exit, _)| self.await_result(exit, was_cancelled));
         if self.ends_daemons || self.has_failed() {
             descendants::kill_all_but(&[]);
         }
         let summary = self.supervisor.as_deref().map(Supervisor::finish).unwrap_or_default();
-        if let Some((exit, work)) = ended {
-            self.report(exit, work, summary);
+        if let Some(((exit, work), result)) = ended.zip(result) {
+            let has_survivors = self.has_children();
+            self.report(Ending {
+                exit,
+                result,
+                work,
+                group_signals,
+                summary,
+                has_survivors,
+                survivors: if has_survivors { descendants::survivors() } else { Vec::new() },
+                keeper_stays: has_survivors && self.supervisor.is_some(),
+            });
         }
         // Without a listener the filtered calls of the job's daemons would fail.
         while self.supervisor.is_some() && self.has_children() {
             if self.has_failed() {
                 return descendants::kill_all_but(&[]);
             }
-            self.await_news(None);
+            self.await_news(None, None);
             while self.signals.take().is_some() {}
+        }
+    }
+
+    fn await_result(&self, exit: Exit, was_cancelled: bool) -> JobResult {
+        let pause = |patience| {
+            self.has_children() && {
+                self.await_news(None, Some(patience));
+                while self.signals.take().is_some() {}
+                true
+            }
+        };
+        let waits = !self.keep.is_empty() && !was_cancelled;
+        let writers = waits.then(|| stragglers::await_writers(self.keep, pause));
+        match (exit.code, writers) {
+            (Some(0), _) if was_cancelled => JobResult::Doubtful(Doubt::Cancelled),
+            (Some(0), Some(Writers::Unfinished)) => JobResult::Doubtful(Doubt::StillWriting),
+            (Some(0), _) => JobResult::Succeeded,
+            _ => JobResult::Failed,
         }
     }
 
@@ -185,7 +237,7 @@ impl Keeper<'_> {
     fn follow_job(&self, relay: &mut Relay) -> Option<(Exit, Work)> {
         let mut started = Instant::now();
         loop {
-            self.await_news(Some(self.front.as_fd()));
+            self.await_news(Some(self.front.as_fd()), None);
             let order = self.front.is_ready(Duration::ZERO).then(|| self.front.receive());
             self.take_own_signals(relay);
             if let Some(exit) = self.follow_children(relay) {
@@ -211,9 +263,11 @@ impl Keeper<'_> {
     }
 
     /// Waits for a signal, for the supervisor, or for `other`.
-    fn await_news(&self, other: Option<BorrowedFd<'_>>) {
+    fn await_news(&self, other: Option<BorrowedFd<'_>>, patience: Option<Duration>) {
         let tracer = self.supervisor.as_ref().map(|supervisor| &supervisor.interruptions);
-        let patience = tracer.and_then(|tracer| tracer.update_tracing());
+        if let Some(tracer) = tracer {
+            tracer.update_tracing();
+        }
         // The wake-up that announced a failure has just been used up.
         let patience = if self.has_failed() { Some(Duration::from_millis(10)) } else { patience };
         let sources = [Some(self.signals.as_fd()), tracer.map(|tracer| tracer.wake_up()), other];
@@ -276,19 +330,9 @@ impl Keeper<'_> {
         }
     }
 
-    fn report(&self, exit: Exit, work: Work, summary: Summary) {
+    fn report(&self, ending: Ending) {
         let last_word = self.line.is_ready(Duration::ZERO).then(|| self.line.receive()).flatten();
-        let has_survivors = self.has_children();
-        self.front.send(&Event::Ended(last_word.unwrap_or(Ok(())).map(|()| {
-            Box::new(Ending {
-                exit,
-                work,
-                summary,
-                has_survivors,
-                survivors: if has_survivors { descendants::survivors() } else { Vec::new() },
-                keeper_stays: has_survivors && self.supervisor.is_some(),
-            })
-        })));
+        self.front.send(&Event::Ended(last_word.unwrap_or(Ok(())).map(|()| Box::new(ending))));
         // The front hangs up once it has read this. It may have stopped just after it arrived.
         loop {
             if !self.front.is_ready(Duration::from_millis(200)) {

@@ -15,6 +15,7 @@ mod group;
 mod inherited;
 mod keeper;
 mod start;
+mod stragglers;
 mod terminal;
 mod witness;
 
@@ -114,7 +115,7 @@ fn supervise(job: &Job<'_>) -> Result<Report> {
         return Ok(report);
     }
     if let Some(scratches) = scratches {
-        scratches.finish(setup, &mut report);
+        scratches.finish(setup, ending.result, &mut report);
     }
     let summary = ending.summary;
     report.work = ending.work;

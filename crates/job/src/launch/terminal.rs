@@ -26,13 +26,10 @@ impl Terminal {
     pub fn open(job: Pid) -> Option<Self> {
         let device = open()?;
         let our_group = process::own_group()?;
-        let in_pipeline = [stdin(), stdout(), stderr()].into_iter().any(|stream| {
-            fstat(stream).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_fifo())
-        });
         // The rest of a pipeline is in our group, and Ctrl-C should reach that too. Under a
         // session's leader the kernel would stop nobody, so nobody could ask for the terminal.
-        let is_the_jobs =
-            our_group == getpid() && (!in_pipeline || process::own_session() == Some(our_group));
+        let is_the_jobs = our_group == getpid()
+            && (!is_in_pipeline() || process::own_session() == Some(our_group));
         let terminal = Self { device, our_group, job, is_the_jobs };
         terminal.hand_on();
         Some(terminal)
@@ -90,6 +87,12 @@ impl Terminal {
                 && tcsetpgrp(&self.device, self.our_group).is_ok()
         })
     }
+}
+
+pub(super) fn is_in_pipeline() -> bool {
+    [stdin(), stdout(), stderr()].into_iter().any(|stream| {
+        fstat(stream).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_fifo())
+    })
 }
 
 /// Our controlling terminal.

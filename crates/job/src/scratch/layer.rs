@@ -113,9 +113,11 @@ impl Layer {
                 Ok(inner) => Rc::new(inner),
                 Err(error) => return error.kind() == io::ErrorKind::NotFound,
             };
-            // A renamed directory shows other real files than those at its own path.
-            if rustix::fs::fgetxattr(&directory, "trusted.overlay.redirect", &mut [0; 4096]).is_ok()
-            {
+            // A directory that was renamed, or removed and made again, hides the real one.
+            let marks =
+                ["trusted.overlay.redirect", "trusted.overlay.opaque", "user.overlay.opaque"];
+            let has_mark = |name| rustix::fs::fgetxattr(&directory, name, &mut [0; 4096]).is_ok();
+            if marks.into_iter().any(has_mark) {
                 return false;
             }
         }

@@ -23,10 +23,11 @@ use std::time::Duration;
 
 use rustix::mount::{UnmountFlags, unmount};
 
+pub(crate) use keep::{Doubt, JobResult};
 pub(crate) use namespace::View;
 
 use self::custodian::Custodian;
-use self::keep::{JobResult, KeptPath, Temporary};
+use self::keep::{KeptPath, Temporary};
 use self::layer::Layer;
 use self::region::Region;
 use self::store::Store;
@@ -187,7 +188,7 @@ impl Scratches {
     }
 
     /// Copies out what is kept, and releases the scratch unless it has to be held.
-    pub fn finish(mut self, setup: &Setup, report: &mut Report) {
+    pub fn finish(mut self, setup: &Setup, job: JobResult, report: &mut Report) {
         report.notices.append(&mut self.notices);
         for (store, scratch) in self.stores.iter_mut().zip(&setup.scratch) {
             let (used, notice) = store.summary(scratch, report.exit);
@@ -198,11 +199,8 @@ impl Scratches {
             return report.errors.push(lost);
         }
         let user = setup.user.as_ref();
-        let job = match report.exit.is_success() {
-            false => JobResult::Failed,
-            true if report.scratch.iter().any(|used| used.full) => JobResult::StoreWasFull,
-            true => JobResult::Succeeded,
-        };
+        let was_full = job == JobResult::Succeeded && report.scratch.iter().any(|used| used.full);
+        let job = if was_full { JobResult::Doubtful(Doubt::StoreWasFull) } else { job };
         let keep::Outcome { old_versions, is_stranded } =
             match self.layers.iter().try_for_each(Layer::check_writes) {
                 Ok(()) => keep::copy_out(&self.kept, &self.layers, job, user, report),

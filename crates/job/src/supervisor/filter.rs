@@ -10,7 +10,7 @@ const FLUSHES_OF_A_DESCRIPTOR: [Call; 5] =
     [Call::Fsync, Call::Fdatasync, Call::Syncfs, Call::SyncFileRange, Call::SyncFileRange2];
 
 /// Every call that a filter may hand to the supervisor.
-const NAMES: [(Call, &str); 14] = [
+const NAMES: [(Call, &str); 15] = [
     (Call::Fsync, "fsync"),
     (Call::Fdatasync, "fdatasync"),
     (Call::Sync, "sync"),
@@ -18,6 +18,7 @@ const NAMES: [(Call, &str); 14] = [
     (Call::SyncFileRange, "sync_file_range"),
     (Call::SyncFileRange2, "sync_file_range"),
     (Call::Msync, "msync"),
+    (Call::Fallocate, "fallocate"),
     (Call::Mount, "mount"),
     (Call::Umount, "umount"),
     (Call::Getrlimit, "getrlimit"),
@@ -52,6 +53,9 @@ pub(crate) fn filter(setup: &Setup) -> Filter {
         for flags in [libc::MS_SYNC, libc::MS_SYNC | libc::MS_INVALIDATE] {
             rules.push(Rule::new(Call::Msync, Action::Notify).if_int(2, flags as u32));
         }
+        // From 16 MiB, where it could need the space of a deleted file that we still hold.
+        rules.push(Rule::new(Call::Fallocate, Action::Notify).unless_bits(3, u32::MAX << 24, 0));
+        rules.push(Rule::new(Call::Fallocate, Action::Notify).if_wide(3));
         let remount = libc::MS_REMOUNT as u32;
         rules.push(Rule::new(Call::Mount, Action::Notify).if_bits(3, remount, remount));
         rules.push(Rule::new(Call::Umount, Action::Notify));

@@ -2,16 +2,15 @@
 //!
 //! Until the supervisor has received a call, a signal can take the caller away, and no flag of the
 //! kernel's prevents that. If the handler lacks `SA_RESTART`, as Python's do, the call then fails,
-//! though a real `fsync` never would. There are three defences:
+//! though a real `fsync` never would. A tracer can have the kernel [repeat the call](restart).
 //!
-//! 1. The supervisor's threads preempt the caller, so the window is about a microsecond.
-//! 2. So they also run before an interrupted caller reaches its handler. They then attach to it for
-//!    a moment, and have the kernel [repeat the call](restart).
-//! 3. That is a race, and a thread that was hit once will be hit again. So the keeper stays attached
-//!    to it while it goes on making trapped calls, and repeats any that is interrupted.
+//! But tracing lets a signal that a thread ignores interrupt its other calls, and SIGCHLD is ignored
+//! by default. So a thread is traced only on one of these [`Ground`]s:
 //!
-//! Tracing lets a signal that the thread ignores interrupt other calls. That is why no thread is
-//! traced before it has shown that signals interrupt it anyway.
+//! - It flushes, it handles signals that can come often, and no ignored SIGCHLD can reach it.
+//! - One of its calls has been interrupted, which shows that it has to cope with that anyway. To save
+//!   that call too, the supervisor's threads preempt the caller before it reaches its handler, and
+//!   attach to it for a moment. That is a race, and the user is told if it is lost.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -31,10 +30,21 @@ use crate::kernel;
 
 /// The kernel does not say whose call was interrupted, so the latest callers are the suspects.
 const MOST_SUSPECTS: usize = 8;
-/// A thread is traced until it has made no trapped call for this long.
+/// A thread that was interrupted is left at a signal that comes this long after its last trapped
+/// call. Stopping it just to leave it would interrupt whatever call it is in.
 const TRACED_FOR: Duration = Duration::from_secs(2);
 /// Two calls by one thread, this close on each side of an interrupted one, show that it was its own.
 const SAME_RUN: Duration = Duration::from_millis(100);
+
+const FREQUENT_SIGNALS: [i32; 7] = [
+    libc::SIGALRM,
+    libc::SIGCHLD,
+    libc::SIGIO,
+    libc::SIGPROF,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGVTALRM,
+];
 
 pub(crate) struct Interruptions {
     access: Access,
@@ -56,6 +66,8 @@ struct State {
     /// The call and the program of that caller, for the notice.
     last_missed: Option<(Call, String)>,
     traced: HashMap<Pid, Traced>,
+    /// The threads that the supervisor's own trace just now, with any stop that the keeper has seen.
+    being_rescued: HashMap<Pid, Option<Stop>>,
     withdrawn: u64,
     repeated: u64,
 }
@@ -71,9 +83,20 @@ struct Caller {
 
 struct Traced {
     stage: Stage,
-    until: Instant,
+    ground: Ground,
+    last_call: Instant,
+    /// The answer to its call, held back so that it makes no other before we have attached.
+    on_attach: Option<Box<dyn FnOnce() + Send>>,
     /// Other tracers, who wait for us to let go.
     on_release: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ground {
+    HandlesChildren,
+    /// This holds until it forks.
+    HasNoChildren,
+    WasInterrupted,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,9 +109,15 @@ enum Stage {
 }
 
 impl State {
-    fn want_traced(&mut self, thread: Pid) {
-        let until = Instant::now() + TRACED_FOR;
-        let traced = Traced { stage: Stage::Wanted, until, on_release: Vec::new() };
+    fn want_traced(&mut self, thread: Pid, ground: Ground) {
+        let last_call = Instant::now();
+        let traced = Traced {
+            stage: Stage::Wanted,
+            ground,
+            last_call,
+            on_attach: None,
+            on_release: Vec::new(),
+        };
         self.traced.entry(thread).or_insert(traced);
     }
 }
@@ -111,20 +140,32 @@ impl Interruptions {
 
     pub(super) fn call_received(&self, trapped: &Trapped) {
         let is_flush = !matches!(trapped.call, Call::Getrlimit | Call::Setrlimit | Call::Prlimit);
-        let flushes = self.remember(trapped, is_flush);
         // Handlers can be installed at any time, and looking for them costs as much as a call.
-        let is_time_to_look =
-            is_flush && (flushes.is_power_of_two() || flushes.is_multiple_of(1024));
-        if is_time_to_look
-            && self.is_likely.get().is_none()
-            && self.handles_frequent_signals(trapped.thread)
-        {
-            let _ = self.is_likely.set(());
+        let is_due = |flushes: u64| flushes.is_power_of_two() || flushes.is_multiple_of(256);
+        if !self.remember(trapped, is_flush).is_some_and(is_due) {
+            return;
+        }
+        let thread = trapped.thread;
+        let procfs = self.access.procfs();
+        let caught = procfs.status(thread).map_or(0, |status| status.signals("SigCgt"));
+        let catches = |signal: i32| caught >> (signal - 1) & 1 == 1;
+        if !FREQUENT_SIGNALS.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).any(catches) {
+            return;
+        }
+        let _ = self.is_likely.set(());
+        let children = || procfs.read(&format!("{thread}/task/{thread}/children"), 1);
+        let ground = match catches(libc::SIGCHLD) {
+            true => Some(Ground::HandlesChildren),
+            false => children().is_ok_and(|list| list.is_empty()).then_some(Ground::HasNoChildren),
+        };
+        if let Some(ground) = ground.filter(|_| restart::IS_SUPPORTED) {
+            lock(&self.state).want_traced(thread, ground);
+            self.wake_keeper();
         }
     }
 
-    /// Returns how many flushes the caller has made.
-    fn remember(&self, trapped: &Trapped, is_flush: bool) -> u64 {
+    /// For a flush by a thread that is not traced, returns how many it has made.
+    fn remember(&self, trapped: &Trapped, is_flush: bool) -> Option<u64> {
         let mut state = lock(&self.state);
         let before = state.suspects.iter().find(|suspect| suspect.thread == trapped.thread);
         let flushes = before.map_or(0, |before| before.flushes) + u64::from(is_flush);
@@ -137,26 +178,14 @@ impl Interruptions {
             before.thread == caller.thread && caller.at - before.at < SAME_RUN
         });
         match state.traced.get_mut(&caller.thread) {
-            Some(traced) if traced.on_release.is_empty() => traced.until = caller.at + TRACED_FOR,
+            Some(traced) => traced.last_call = caller.at,
             None if was_missed && restart::IS_SUPPORTED => {
-                state.want_traced(caller.thread);
+                state.want_traced(caller.thread, Ground::WasInterrupted);
                 self.wake_keeper();
             }
-            _ => {}
+            None => return is_flush.then_some(flushes),
         }
-        flushes
-    }
-
-    fn handles_frequent_signals(&self, thread: Pid) -> bool {
-        use libc::{
-            SIGALRM, SIGCHLD, SIGIO, SIGPROF, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH,
-        };
-        let standard =
-            [SIGALRM, SIGCHLD, SIGIO, SIGPROF, SIGURG, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH];
-        let mut frequent = standard.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
-        let caught =
-            self.access.procfs().status(thread).map_or(0, |status| status.signals("SigCgt"));
-        frequent.any(|signal| caught >> (signal - 1) & 1 == 1)
+        None
     }
 
     pub(super) fn call_withdrawn(&self) {
@@ -174,7 +203,7 @@ impl Interruptions {
         if let Some(thread) = rescued {
             let mut state = lock(&self.state);
             state.repeated += 1;
-            state.want_traced(thread);
+            state.want_traced(thread, Ground::WasInterrupted);
             self.wake_keeper();
         } else if let Some(latest) = latest {
             let status = self.access.procfs().status(latest.thread);
@@ -196,14 +225,33 @@ impl Interruptions {
         if !restart::IS_SUPPORTED || !self.is_about_to_handle_signal(thread) {
             return false;
         }
-        let _alone = lock(&self.waiting);
-        if self.attach(thread).and_then(|()| restart::interrupt(thread)).is_err() {
+        let alone = lock(&self.waiting);
+        if self
+            .attach(thread, Ground::WasInterrupted)
+            .and_then(|()| restart::interrupt(thread))
+            .is_err()
+        {
             return false;
         }
-        let Some(stop) = restart::await_stop(thread) else { return false };
-        let is_repeated = repeat_interrupted_call(thread);
-        restart::detach(thread, stop);
-        is_repeated
+        lock(&self.state).being_rescued.insert(thread, None);
+        drop(alone);
+        // The thread may be in a call whose answer needs the keeper, so we must not keep that waiting.
+        loop {
+            std::thread::sleep(Duration::from_micros(50));
+            let _alone = lock(&self.waiting);
+            let seen_by_keeper = lock(&self.state).being_rescued.get(&thread).copied().flatten();
+            let stop = match seen_by_keeper
+                .map_or_else(|| restart::peek_stop(thread), |stop| Ok(Some(stop)))
+            {
+                Ok(None) => continue,
+                stop => stop.ok().flatten(),
+            };
+            lock(&self.state).being_rescued.remove(&thread);
+            let Some(stop) = stop else { return false };
+            let is_repeated = repeat_interrupted_call(thread);
+            restart::detach(thread, stop);
+            return is_repeated;
+        }
     }
 
     /// Stopping any other thread could interrupt a call that nothing else would have.
@@ -215,17 +263,28 @@ impl Interruptions {
         })
     }
 
-    fn attach(&self, thread: Pid) -> io::Result<()> {
-        let attached = self.access.to(thread, || restart::attach(thread));
+    fn attach(&self, thread: Pid, ground: Ground) -> io::Result<()> {
+        let attached =
+            self.access.to(thread, || restart::attach(thread, ground == Ground::HasNoChildren));
         self.access.give_back_ids();
         attached
+    }
+
+    /// Calls `then` at once, or as soon as the keeper has attached to `thread` if it is about to.
+    pub(super) fn once_attached(&self, thread: Pid, then: impl FnOnce() + Send + 'static) {
+        let mut state = lock(&self.state);
+        if let Some(traced) = state.traced.get_mut(&thread).filter(|t| t.stage == Stage::Wanted) {
+            traced.on_attach = Some(Box::new(then));
+            return;
+        }
+        drop(state);
+        then();
     }
 
     /// Calls `then` once we do not trace `thread`, since a thread can have only one tracer.
     pub(super) fn release(&self, thread: Option<Pid>, then: impl FnOnce() + Send + 'static) {
         let mut state = lock(&self.state);
         if let Some(traced) = thread.and_then(|thread| state.traced.get_mut(&thread)) {
-            traced.until = Instant::now();
             traced.on_release.push(Box::new(then));
             return self.wake_keeper();
         }
@@ -266,52 +325,63 @@ impl Interruptions {
         lock(&self.waiting)
     }
 
-    /// Attaches to threads and leaves them, as is due. Says how soon to come back.
-    pub fn update_tracing(&self) -> Option<Duration> {
+    /// Attaches to threads and leaves them, as is due.
+    pub fn update_tracing(&self) {
         let _ = rustix::io::read(&self.wake_up, &mut [0; 8]);
-        let _alone = lock(&self.waiting);
-        let now = Instant::now();
+        let alone = lock(&self.waiting);
         let mut gone = Vec::new();
+        let mut answers = Vec::new();
         let mut state = lock(&self.state);
         for (&thread, traced) in &mut state.traced {
-            let (outcome, stage) = match (traced.stage, traced.until <= now) {
-                (Stage::Wanted, false) => (self.attach(thread), Stage::Attached),
-                (Stage::Wanted, true) => (Err(io::ErrorKind::TimedOut.into()), Stage::Wanted),
+            let (outcome, stage) = match (traced.stage, !traced.on_release.is_empty()) {
+                (Stage::Wanted, false) => (self.attach(thread, traced.ground), Stage::Attached),
+                (Stage::Wanted, true) => (Err(io::ErrorKind::ResourceBusy.into()), Stage::Wanted),
                 (Stage::Attached, true) => (restart::interrupt(thread), Stage::Leaving),
                 (stage, _) => (Ok(()), stage),
             };
             traced.stage = stage;
+            answers.extend(traced.on_attach.take());
             gone.extend(outcome.is_err().then_some(thread));
         }
-        let attached = state.traced.values().filter(|traced| traced.stage == Stage::Attached);
-        let next = attached.map(|traced| traced.until.saturating_duration_since(now)).min();
         drop(state);
+        drop(alone);
         gone.into_iter().for_each(|thread| self.forget(thread));
-        next
+        answers.into_iter().for_each(|answer| answer());
     }
 
     /// Deals with what `wait` reported of `thread`, and says whether that was only a tracer's stop.
     pub fn handle_change(&self, thread: Pid, status: WaitStatus) -> bool {
-        let stage = lock(&self.state).traced.get(&thread).map(|traced| traced.stage);
         let stop = restart::stop_of(status.as_raw());
+        let mut state = lock(&self.state);
+        if let Some(seen) = state.being_rescued.get_mut(&thread).filter(|_| status.stopped()) {
+            *seen = Some(stop);
+            return true;
+        }
+        let stage = state.traced.get(&thread).map(|traced| traced.stage);
+        let stays = state.traced.get(&thread).is_some_and(|traced| {
+            let is_over =
+                traced.ground == Ground::WasInterrupted && traced.last_call.elapsed() > TRACED_FOR;
+            traced.stage == Stage::Attached && !is_over
+        });
+        drop(state);
         if !status.stopped() {
             if !status.continued() {
                 self.forget(thread);
             }
             return false;
         }
-        // A thread that execs takes the id of its process, which we may not know.
-        if matches!(stage, None | Some(Stage::Wanted)) && stop != Stop::Executed {
+        // We do not know the id of a new child, nor the one that a thread has after an exec.
+        if matches!(stage, None | Some(Stage::Wanted)) && matches!(stop, Stop::Signal(_)) {
             return false;
         }
         if repeat_interrupted_call(thread) {
             lock(&self.state).repeated += 1;
         }
         match stop {
-            Stop::Signal(signal) if stage == Some(Stage::Attached) && !is_stop_signal(signal) => {
+            Stop::Signal(signal) if stays && !is_stop_signal(signal) => {
                 trace::resume(thread, false, signal);
             }
-            // Job control and new programs are none of our business.
+            // Job control, children and new programs are none of our business.
             _ => {
                 restart::detach(thread, stop);
                 self.forget(thread);

@@ -146,6 +146,11 @@ impl Supervisor {
             Call::Mount | Call::Umount => {
                 return self.after_catching_up(trapped, |_| Answer::Proceed);
             }
+            Call::Fallocate if let Some(backlog) = &self.backlog => {
+                let supervisor = self.clone();
+                return backlog
+                    .release_deleted(move || supervisor.answer(&trapped, Answer::Proceed));
+            }
             Call::Ptrace => {
                 let supervisor = self.clone();
                 let proceed = move || supervisor.answer(&trapped, Answer::Proceed);
@@ -161,7 +166,9 @@ impl Supervisor {
                 Ok(deferrer.as_mut().map_or(Answer::Proceed, |d| d.answer(&trapped, inspector)))
             }
         };
-        self.answer(&trapped, answer.unwrap_or(Answer::Proceed));
+        let supervisor = self.clone();
+        let reply = move || supervisor.answer(&trapped, answer.unwrap_or(Answer::Proceed));
+        self.interruptions.once_attached(trapped.thread, reply);
     }
 
     fn answer(&self, trapped: &Trapped, answer: Answer) {

@@ -11,6 +11,7 @@ pub enum Call {
     /// ARM's variant, with the flags as the second argument.
     SyncFileRange2,
     Msync,
+    Fallocate,
     Mount,
     Umount,
     Seccomp,
@@ -71,6 +72,7 @@ const NATIVE: &[(Call, u32)] = &[
     (Call::Syncfs, libc::SYS_syncfs as u32),
     (Call::SyncFileRange, linux_raw_sys::general::__NR_sync_file_range),
     (Call::Msync, libc::SYS_msync as u32),
+    (Call::Fallocate, libc::SYS_fallocate as u32),
     (Call::Mount, libc::SYS_mount as u32),
     (Call::Umount, libc::SYS_umount2 as u32),
     (Call::Seccomp, libc::SYS_seccomp as u32),

@@ -69,6 +69,11 @@ impl Rule {
         self.test(index * 8, mask, value, false)
     }
 
+    /// Only if the 64-bit argument at `index` does not fit in 32.
+    pub fn if_wide(self, index: usize) -> Self {
+        self.test(index * 8 + 4, u32::MAX, 0, false)
+    }
+
     /// Only if all 64 bits of the argument at `index` are `value`.
     pub fn if_long(self, index: usize, value: u64) -> Self {
         self.if_int(index, value as u32).test(index * 8 + 4, u32::MAX, (value >> 32) as u32, true)

@@ -19,7 +19,7 @@ struct Measure {
 const WRITTEN: Measure = Measure {
     value: |work| work.bytes_written as f64,
     ratio: 1.5,
-    margin: 65_536.0,
+    margin: 16_384.0,
     describe: |bytes| format!("wrote {}", unladen_sys::show_size(bytes as u64)),
 };
 
@@ -41,7 +41,7 @@ const COMPUTED: Measure = Measure {
 const ELAPSED: Measure = Measure {
     value: |work| work.seconds,
     ratio: 5.0,
-    margin: 0.2,
+    margin: 0.1,
     describe: |time| format!("took {}", seconds(time)),
 };
 

@@ -17,7 +17,7 @@ const STAMP: &[u8] = b"00000000T000000Z-0000";
 fn prefix(name: &OsStr, reason: Reason) -> OsString {
     let mut prefix = OsStr::from_bytes(&name.as_bytes()[..name.len().min(LONGEST_STEM)]).to_owned();
     prefix.push(match reason {
-        Reason::JobFailed | Reason::StoreWasFull => ".failed-",
+        Reason::JobFailed | Reason::Doubtful(_) => ".failed-",
         Reason::ChangedMeanwhile | Reason::OtherPath => ".conflict-",
     });
     prefix

@@ -17,8 +17,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 pub(super) use self::path::KeptPath;
-pub(super) use self::policy::JobResult;
 use self::policy::{Action, Reason};
+pub use self::policy::{Doubt, JobResult};
 use self::staging::{Source, Staged, Stager};
 pub(super) use self::temporary::Temporary;
 use self::turn::Turn;
@@ -192,7 +192,13 @@ impl Task<'_> {
 fn why(reason: Reason) -> &'static str {
     match reason {
         Reason::JobFailed => "since the job failed",
-        Reason::StoreWasFull => "since the scratch was full and a write may have been refused",
+        Reason::Doubtful(Doubt::Cancelled) => "since the job was told to end",
+        Reason::Doubtful(Doubt::StillWriting) => {
+            "since a process that the job left was still writing there"
+        }
+        Reason::Doubtful(Doubt::StoreWasFull) => {
+            "since the scratch was full and a write may have been refused"
+        }
         Reason::ChangedMeanwhile => "since another program changed it while the job ran",
         Reason::OtherPath => "since another kept path had to",
     }

@@ -1,13 +1,25 @@
 //! What becomes of one kept path. No I/O happens here.
 
+use serde::{Deserialize, Serialize};
+
 /// How far the job's results can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum JobResult {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobResult {
     Succeeded,
     /// With another status than 0, or by a signal.
     Failed,
-    /// It exited with 0, but may have ignored a write that was refused.
+    Doubtful(Doubt),
+}
+
+/// Why a job that exited with 0 may have left half a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// It may have ignored a write that was refused.
     StoreWasFull,
+    /// It was sent SIGINT or SIGTERM, and handled that.
+    Cancelled,
+    /// A process that it left had to be killed while writing to a kept path.
+    StillWriting,
 }
 
 /// What the job did with the path.
@@ -46,7 +58,7 @@ pub(super) enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
     JobFailed,
-    StoreWasFull,
+    Doubtful(Doubt),
     ChangedMeanwhile,
     /// Results belong together, so none replaces the old unless all do.
     OtherPath,
@@ -55,13 +67,17 @@ pub(super) enum Reason {
 pub(super) fn decide(Facts { job, version, existed, was_changed }: Facts) -> Action {
     let obstacle = match job {
         JobResult::Failed => Some(Reason::JobFailed),
-        JobResult::StoreWasFull => Some(Reason::StoreWasFull),
+        JobResult::Doubtful(doubt) => Some(Reason::Doubtful(doubt)),
         JobResult::Succeeded => was_changed.then_some(Reason::ChangedMeanwhile),
     };
     match (version, existed, obstacle) {
         (Version::Present, _, None) => Action::Replace,
         // Logs and test reports are wanted most after a failure, and here they displace nothing.
-        (Version::Present, false, Some(Reason::JobFailed)) if !was_changed => Action::Replace,
+        (Version::Present, false, Some(Reason::JobFailed | Reason::Doubtful(Doubt::Cancelled)))
+            if !was_changed =>
+        {
+            Action::Replace
+        }
         (Version::Present, _, Some(reason)) => Action::SetAside(reason),
         (_, false, Some(Reason::JobFailed)) | (Version::Untouched, true, _) => Action::Leave,
         (_, false, _) => Action::Missing,
@@ -104,7 +120,10 @@ mod tests {
         assert_eq!(decide(GOOD), Action::Replace);
         for (facts, reason) in [
             (Facts { job: JobResult::Failed, ..GOOD }, Reason::JobFailed),
-            (Facts { job: JobResult::StoreWasFull, ..GOOD }, Reason::StoreWasFull),
+            (
+                Facts { job: JobResult::Doubtful(Doubt::StoreWasFull), ..GOOD },
+                Reason::Doubtful(Doubt::StoreWasFull),
+            ),
             (Facts { was_changed: true, ..GOOD }, Reason::ChangedMeanwhile),
         ] {
             assert_eq!(decide(facts), Action::SetAside(reason));

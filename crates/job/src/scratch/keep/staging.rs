@@ -214,7 +214,7 @@ impl Staged<'_> {
     pub fn set_aside(self, reason: Reason) -> Result<PathBuf> {
         let parent = &self.temporary.parent;
         let name = split(self.path).1;
-        if matches!(reason, Reason::JobFailed | Reason::StoreWasFull) {
+        if matches!(reason, Reason::JobFailed | Reason::Doubtful(_)) {
             aside::remove_oldest_failed(parent, name);
         }
         let aside = std::iter::repeat_with(|| aside::name_for(name, reason))
