@@ -66,7 +66,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
     preview.notices.iter().for_each(messages::notice);
-    if unladen_job::internal::has_outer_run() {
+    if unladen_job::has_outer_run() {
         messages::notice("an outer run's plan applies to both sides, which can hide a gain");
     }
     if plan == Plan::default() {

@@ -27,10 +27,9 @@ fn main() -> ExitCode {
         Err(error) => {
             let _ = error.print();
             // Not clap's 2, which a job could have returned.
-            return if error.use_stderr() { unladen_job::Error::STATUS } else { 0 }.into();
+            return if error.use_stderr() { unladen_host::Error::STATUS } else { 0 }.into();
         }
     };
-    unladen_job::internal::provide_remote_disks(disk::scratch_disk);
     let outcome = match cli.command {
         Command::Weigh(options) => weigh::main(options),
         Command::Doctor(options) => doctor::main(options),
@@ -42,7 +41,7 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         messages::error(format_args!("{error:#}"));
-        let own = error.downcast_ref::<unladen_job::Error>();
-        own.map_or(unladen_job::Error::STATUS, unladen_job::Error::exit_status).into()
+        let own = error.downcast_ref::<unladen_host::Error>();
+        own.map_or(unladen_host::Error::STATUS, unladen_host::Error::exit_status).into()
     })
 }

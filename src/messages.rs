@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
-use unladen_job::internal::reason;
+use unladen_sys::reason;
 use unladen_weigh::Finding;
 
 pub const EMPHASIS: Style = Style::new().bold();

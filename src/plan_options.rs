@@ -79,20 +79,22 @@ impl PlanOptions {
     pub fn into_plan(self, output: (&str, Option<&Path>)) -> anyhow::Result<Plan> {
         let stored = self.plan.as_deref().filter(|file| file.is_file());
         refuse_clashes([("--plan", stored), output])?;
-        let mut plan = Plan::default();
-        plan.fast = self.fast;
-        plan.nofile = self.nofile;
-        plan.short_sweeps = self.short_sweeps;
-        plan.close_fds = self.close_fds;
-        plan.keep_fd = self.keep_fd;
-        plan.flush = self.flush;
-        plan.keep_flush = self.keep_flush;
-        plan.scratch = self.scratch;
-        plan.keep = self.keep;
-        plan.keep_on_failure = self.keep_on_failure;
-        plan.own_accounting = self.own_accounting;
-        plan.owner_uids = self.owner_uids;
-        plan.user = self.user;
+        let plan = Plan {
+            fast: self.fast,
+            nofile: self.nofile,
+            short_sweeps: self.short_sweeps,
+            close_fds: self.close_fds,
+            keep_fd: self.keep_fd,
+            flush: self.flush,
+            keep_flush: self.keep_flush,
+            scratch: self.scratch,
+            keep: self.keep,
+            keep_on_failure: self.keep_on_failure,
+            own_accounting: self.own_accounting,
+            owner_uids: self.owner_uids,
+            user: self.user,
+            keeps_environment: false,
+        };
         Ok(plan.complete(self.plan.as_deref())?)
     }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use unladen_job::{Error, Launch, Plan};
+use unladen_host::Error;
+use unladen_job::{Launch, Plan};
 
 use crate::output::Output;
 use crate::plan_options::PlanOptions;
@@ -45,7 +46,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         options.report.as_deref().map(Output::check).transpose()?;
         return dry_run(&plan);
     }
-    let launch = Launch::prepare(&plan)?;
+    let launch = Launch::prepare(&plan)?.telling(|text| messages::notice(text));
     let output = options.report.as_deref().map(Output::reserve).transpose()?;
     if !options.quiet {
         launch.notices().iter().for_each(messages::notice);

@@ -1,14 +1,13 @@
 //! `unladen disk attach` and `detach`, and the disks of `run --scratch`.
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use unladen_disk::{Attachment, Device, ScratchDisk};
-use unladen_job::internal::{RemoteDisk, show_size};
+use unladen_attach::{Attachment, Device};
+use unladen_sys::show_size;
 use unladen_weigh::units::counted;
 
 use super::serve::parse_duration;
@@ -56,13 +55,14 @@ pub struct DetachOptions {
 }
 
 pub fn attach(options: Options) -> anyhow::Result<ExitCode> {
-    let mut attachment = Attachment::default();
-    attachment.uri = options.uri;
-    attachment.device = options.device;
-    attachment.connections = options.connections;
-    attachment.timeout = options.timeout;
-    attachment.readonly = options.readonly;
-    attachment.tls_certificates = options.tls_certificates;
+    let attachment = Attachment {
+        uri: options.uri,
+        device: options.device,
+        connections: options.connections,
+        timeout: options.timeout,
+        readonly: options.readonly,
+        tls_certificates: options.tls_certificates,
+    };
     if options.foreground {
         // It stays attached, and the error names the device.
         let complain = |error| messages::error(format_args!("{error:#}"));
@@ -83,41 +83,8 @@ fn announce(device: &Device) -> anyhow::Result<()> {
 
 /// A device that fails does not keep the others attached.
 pub fn detach(options: DetachOptions) -> anyhow::Result<ExitCode> {
-    let outcomes = options.device.iter().map(|device| unladen_disk::detach(device, options.force));
+    let outcomes =
+        options.device.iter().map(|device| unladen_attach::detach(device, options.force));
     let failures = outcomes.filter_map(|outcome| outcome.map_err(messages::error).err()).count();
-    Ok(if failures == 0 { 0 } else { unladen_job::Error::STATUS }.into())
-}
-
-/// Joins the job's crate to the disk's, neither of which knows the other.
-pub fn scratch_disk(servers: &[String]) -> Result<Box<dyn RemoteDisk>, String> {
-    match ScratchDisk::attach(servers, |line| messages::notice(line)) {
-        Ok(disk) => Ok(Box::new(Scratch(disk))),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-struct Scratch(ScratchDisk);
-
-impl AsFd for Scratch {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-impl RemoteDisk for Scratch {
-    fn device(&self) -> &Path {
-        &self.0.device().path
-    }
-
-    fn server(&self) -> &str {
-        &self.0.device().server
-    }
-
-    fn check(&mut self) -> Result<(), String> {
-        self.0.check().map_err(|error| error.to_string())
-    }
-
-    fn release(&mut self) {
-        self.0.release();
-    }
+    Ok(if failures == 0 { 0 } else { unladen_host::Error::STATUS }.into())
 }

@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    let made = unladen_disk::make_certificates(&options.dir, &options.host, &options.client)?;
+    let made = unladen_endpoint::make_certificates(&options.dir, &options.host, &options.client)?;
     for file in &made {
         messages::notice(format_args!("made {}", file.display()));
     }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
-use unladen_disk::{LiveDisk, LiveServer};
-use unladen_job::internal::show_size;
+use unladen_endpoint::discovery::{LiveDisk, LiveServer};
+use unladen_sys::show_size;
 use unladen_weigh::units::seconds;
 
 use crate::messages::{self, EMPHASIS, inert};
@@ -36,7 +36,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
     let wanted = options.server.or(options.unix).or(options.port.map(|port| port.to_string()));
     let mut servers = Vec::new();
-    for answer in unladen_disk::live_servers()? {
+    for answer in unladen_endpoint::discovery::live_servers()? {
         match answer {
             Ok(server) if wanted.as_ref().is_none_or(|at| server.listens_at(at)) => {
                 servers.push(server)

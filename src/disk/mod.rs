@@ -12,7 +12,6 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-pub use self::attach::scratch_disk;
 use crate::messages;
 
 #[derive(Subcommand)]

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use unladen_disk::{Config, Flush, Format, Sharing, Storage, StoreKind};
-use unladen_job::internal::parse_size;
+use unladen_host::size::parse as parse_size;
 
 use super::server_options::ServerOptions;
 

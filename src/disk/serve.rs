@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use unladen_disk::{Config, Flush, Sharing, StoreKind};
-use unladen_job::internal::parse_size;
+use unladen_host::size::parse as parse_size;
 
 use super::server_options::ServerOptions;
 

@@ -12,7 +12,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use clap::Args;
-use unladen_job::Error;
+use unladen_host::Error;
 use unladen_weigh::{Scale, Trial, Weighing};
 
 use self::files::FileOptions;

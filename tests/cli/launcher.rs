@@ -23,8 +23,9 @@ cases! {
     }
 
     #[needs(Tool("readelf"))]
-    fn no_library_but_libc_is_loaded_before_a_job_or_a_privileged_command(sh: &Shell) {
-        sh.prints("readelf -d ../bin/unladen* | grep -oP 'NEEDED.*\\[\\K[^.]+' | grep -vx -e libc -e 'ld-linux.*' || :", "").is_silent();
+    fn no_library_but_the_c_librarys_is_loaded_before_a_job_or_a_privileged_command(sh: &Shell) {
+        sh.prints("readelf -d ../bin/unladen | grep -oP 'NEEDED.*\\[\\K[^.]+' | grep -vx -e libc -e libm -e 'ld-linux.*' || :", "").is_silent();
+        sh.prints("readelf -d ../bin/unladen-* | grep -oP 'NEEDED.*\\[\\K[^.]+' | grep -vx -e libc -e 'ld-linux.*' || :", "").is_silent();
     }
 
     fn the_exit_status_and_the_streams_are_the_jobs(sh: &Shell) {

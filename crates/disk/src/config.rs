@@ -7,13 +7,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use unladen_host::{Error, Result, refuse_if};
 use unladen_nbd::Tls;
-
-use crate::error::{Error, Result, refuse_if};
 
 /// A server. Each field is named for its option of `unladen disk serve`, and has that default.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Config {
     pub storage: Storage,
     pub access: Access,
@@ -22,7 +20,6 @@ pub struct Config {
 
 /// The disks.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Storage {
     pub size: Option<u64>,
     pub store: Option<StoreKind>,
@@ -47,7 +44,6 @@ pub struct Storage {
 
 /// Where the server listens, and for whom.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Access {
     /// `-` asks for a private one.
     pub unix: Option<PathBuf>,
@@ -65,7 +61,6 @@ pub struct Access {
 
 /// The server as a process.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Operation {
     pub run: Option<OsString>,
     pub exportname: String,
@@ -82,7 +77,6 @@ pub struct Operation {
 
 /// Where a disposable disk's bytes live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum StoreKind {
     /// In memory.
     Memory,
@@ -94,7 +88,6 @@ pub enum StoreKind {
 
 /// Which connections see the same disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Sharing {
     /// All of them, for as long as the server runs.
     #[default]
@@ -107,7 +100,6 @@ pub enum Sharing {
 
 /// What becomes of flushes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Flush {
     /// They are answered after the real one.
     Keep,
@@ -119,7 +111,6 @@ pub enum Flush {
 
 /// What fills a fresh disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Format {
     /// An empty filesystem of this type.
     Filesystem(String),
@@ -158,7 +149,7 @@ impl FromStr for Network {
         let text = text.trim();
         let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         network.map(Self).map_err(|_| {
-            Error(format!("{text:?} is not a network; write it like 10.0.0.0/8 or fd00::/8"))
+            Error::new(format!("{text:?} is not a network; write it like 10.0.0.0/8 or fd00::/8"))
         })
     }
 }
@@ -193,7 +184,7 @@ impl Storage {
                 ("--quota", self.quota.is_some()),
             ];
             if let Some((option, _)) = for_disposable_disks.iter().find(|(_, is_given)| *is_given) {
-                return Err(Error(format!(
+                return Err(Error::new(format!(
                     "{option} is for disposable disks, but --file is served in place; leave one \
                      out, or use --base for disposable copies of the file"
                 )));

@@ -11,11 +11,11 @@ use std::path::Path;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use unladen_host::sync::{Lock, wait};
 use unladen_nbd::{Command, Errno, Export, Extent, LARGEST_PAYLOAD, Request};
 
 use crate::disks::Lease;
 use crate::notices::Notices;
-use crate::sync::{Lock, wait};
 
 /// Lines gather for this long, unless a connection starts or ends.
 const DELAY: Duration = Duration::from_millis(20);

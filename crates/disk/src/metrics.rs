@@ -1,4 +1,4 @@
-//! Counting requests, and showing the counts to Prometheus. No export's name appears here.
+//! Showing the server's counts to Prometheus. No export's name appears here.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -9,64 +9,15 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use unladen_nbd::{Command, Errno, Request};
+use unladen_host::{Context, Result, refuse_if};
 
+use crate::admission::Connections;
 use crate::config::Access;
-use crate::error::{Explain, Result, refuse_if};
-use crate::server::Shared;
+use crate::counters::COMMANDS;
+use crate::disks::Disks;
 
-const COMMANDS: [&str; 8] =
-    ["read", "write", "flush", "trim", "cache", "zero", "extents", "unknown"];
 const PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_REQUEST: usize = 8 << 10;
-
-/// Each is written by one thread at a time, so a request costs no shared cache line.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct Counters {
-    requests: [AtomicU64; COMMANDS.len()],
-    bytes_read: AtomicU64,
-    bytes_written: AtomicU64,
-    out_of_space: AtomicU64,
-    other_errors: AtomicU64,
-}
-
-fn add(counter: &AtomicU64, amount: u64) {
-    counter.store(counter.load(Relaxed) + amount, Relaxed);
-}
-
-impl Counters {
-    pub fn count(&self, request: &Request, error: Option<Errno>) {
-        let index = match request.command {
-            Command::Read { .. } => 0,
-            Command::Write => 1,
-            Command::Flush => 2,
-            Command::Trim => 3,
-            Command::Cache => 4,
-            Command::Zero { .. } => 5,
-            Command::Status { .. } => 6,
-            Command::Disconnect | Command::Unknown => 7,
-        };
-        add(&self.requests[index], 1);
-        match (error, request.command) {
-            (Some(Errno::NoSpace), _) => add(&self.out_of_space, 1),
-            (Some(_), _) => add(&self.other_errors, 1),
-            (None, Command::Read { .. }) => add(&self.bytes_read, request.length),
-            (None, Command::Write) => add(&self.bytes_written, request.length),
-            (None, _) => {}
-        }
-    }
-
-    pub fn absorb(&self, other: &Self) {
-        self.all().zip(other.all()).for_each(|(ours, theirs)| add(ours, theirs.load(Relaxed)));
-    }
-
-    fn all(&self) -> impl Iterator<Item = &AtomicU64> {
-        let totals =
-            [&self.bytes_read, &self.bytes_written, &self.out_of_space, &self.other_errors];
-        self.requests.iter().chain(totals)
-    }
-}
 
 /// A port alone is on loopback.
 pub fn listen(address: &str, access: &Access) -> Result<TcpListener> {
@@ -74,19 +25,24 @@ pub fn listen(address: &str, access: &Access) -> Result<TcpListener> {
     let addresses: Vec<SocketAddr> = match address.trim_start_matches(':').parse::<u16>() {
         Ok(port) => vec![([127, 0, 0, 1], port).into()],
         Err(_) => unladen_sys::network::resolve(address)
-            .explain(&attempt, "write it like 127.0.0.1:9810")?,
+            .advise(&attempt, "write it like 127.0.0.1:9810")?,
     };
     refuse_if(
         access.allow.is_empty() && !addresses.iter().all(|at| at.ip().to_canonical().is_loopback()),
         format_args!("{attempt}: anyone could read them; say who may with --allow CIDR"),
     )?;
-    let listener = TcpListener::bind(&*addresses).explain(&attempt, "choose another --metrics")?;
-    listener.set_nonblocking(true).map(|()| listener).during(attempt)
+    let listener = TcpListener::bind(&*addresses).advise(&attempt, "choose another --metrics")?;
+    listener.set_nonblocking(true).map(|()| listener).context(attempt)
 }
 
-pub fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
+pub fn answer(
+    mut stream: TcpStream,
+    access: &Access,
+    disks: &Disks,
+    connections: &Connections,
+) -> io::Result<()> {
     let peer = stream.peer_addr()?.ip().to_canonical();
-    if !peer.is_loopback() && !shared.config.access.allows(peer) {
+    if !peer.is_loopback() && !access.allows(peer) {
         return Ok(());
     }
     let head = request_head(&mut stream)?;
@@ -94,7 +50,7 @@ pub fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     let method = words.next();
     let (status, kind, body) = match (method, words.next()) {
         (Some("GET" | "HEAD"), Some("/metrics" | "/")) => {
-            ("200 OK", "application/openmetrics-text; version=1.0.0", render(shared)?)
+            ("200 OK", "application/openmetrics-text; version=1.0.0", render(disks, connections)?)
         }
         _ => ("404 Not Found", "text/plain", "Only GET /metrics is served.\n".into()),
     };
@@ -121,9 +77,9 @@ fn request_head(stream: &mut TcpStream) -> io::Result<String> {
     }
 }
 
-fn render(shared: &Shared) -> io::Result<String> {
+fn render(disks: &Disks, connections: &Connections) -> io::Result<String> {
     type Labelled<M> = Family<[(&'static str, String); 1], M>;
-    let (census, maker) = (shared.connections.census(), &shared.disks.maker);
+    let (census, maker) = (connections.census(), &disks.maker);
     let counts = &census.requests;
     let mut registry = Registry::with_prefix("unladen_disk");
 
@@ -138,7 +94,7 @@ fn render(shared: &Shared) -> io::Result<String> {
     }
     registry.register("errors", "Requests that failed", errors);
     let tenants = Labelled::<Gauge<u64, AtomicU64>>::default();
-    for tenant in shared.disks.tenants.all() {
+    for tenant in disks.tenants.all() {
         tenants.get_or_create(&[("tenant", tenant.name.clone())]).inc_by(tenant.quota.used());
     }
     registry.register("tenant_stored_bytes", "Bytes charged to each tenant", tenants);
@@ -152,7 +108,7 @@ fn render(shared: &Shared) -> io::Result<String> {
     let mut gauges = vec![
         ("connections", "Connections past their handshake", census.admitted as u64),
         ("handshakes", "Connections in their handshake", census.greeting as u64),
-        ("disks", "Disks, those in their grace period included", shared.disks.count() as u64),
+        ("disks", "Disks, those in their grace period included", disks.count() as u64),
         ("stored_bytes", "Bytes charged to the server", maker.quota.used()),
     ];
     let quota = Some(maker.quota.limit()).filter(|&limit| limit < u64::MAX);

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::sync::Lock;
+use unladen_host::sync::Lock;
 
 const PERIOD: Duration = Duration::from_secs(60);
 const MOST_IN_A_PERIOD: u64 = 30;

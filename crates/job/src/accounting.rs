@@ -16,14 +16,14 @@ use rustix::thread::{
     configure_capability_in_ambient_set, move_into_link_name_space,
     remove_capability_from_bounding_set, set_capabilities, set_capabilities_secure_bits,
 };
+use unladen_host::channel::{Channel, fork_with_channel};
+use unladen_host::user::borrow_ids;
+use unladen_host::{Context, Error, Result};
 use unladen_sys::process::{self, Namespace};
 use unladen_sys::signal;
 use unladen_sys::users::Account;
 
-use crate::channel::{Channel, fork_with_channel};
-use crate::error::{Context, Error, Result};
 use crate::plan::OwnerUids;
-use crate::user::borrow_ids;
 
 const ATTEMPT: &str = "cannot give the job its own accounting";
 

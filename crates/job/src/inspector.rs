@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags, Statx, statat};
 use rustix::process::Pid;
+use unladen_host::access::Access;
+use unladen_host::mounts::identify;
+use unladen_host::procfs::Procfs;
 use unladen_sys::seccomp::{Listener, Trapped};
-
-use crate::access::Access;
-use crate::mounts::identify;
-use crate::procfs::Procfs;
 
 pub(crate) struct Inspector {
     listener: Arc<Listener>,

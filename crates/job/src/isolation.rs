@@ -6,12 +6,12 @@ use std::process::ExitStatus;
 
 use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
+use unladen_host::channel::fork_with_channel;
+use unladen_host::{Context, Error, Result};
+use unladen_scratch::Scratches;
 
-use crate::channel::fork_with_channel;
-use crate::error::{Context, Error, Result};
 use crate::launch::Launch;
 use crate::plan::{Plan, Scratch};
-use crate::scratch::Scratches;
 use crate::setup::Decision;
 use crate::work::Work;
 
@@ -55,7 +55,7 @@ impl PrivateCopies {
         let Decision { setup, obstacles, .. } = Decision::on_this_host(&directories);
         obstacles.into_iter().next().map_or(Ok(()), Err)?;
         let held = capabilities(None).context(ATTEMPT)?;
-        let mounted = Scratches::mount_copies(&setup)?;
+        let mounted = Scratches::mount_copies(&setup.for_scratch())?;
         if let Some(copies) = &mounted {
             copies.view().reopen_directories()?;
             // A user namespace brings every capability, and a plan would then be taken for root's.

@@ -9,47 +9,39 @@
 //! let mut plan = Plan::default();
 //! plan.fast = true;
 //! Launch::prepare(&plan)?.run(&["make".into(), "install".into()])?.exit();
-//! # Ok::<(), unladen_job::Error>(())
+//! # Ok::<(), unladen_host::Error>(())
 //! ```
 //!
 //! A launch takes the whole process over: it forks, blocks signals, closes inherited descriptors
 //! and may enter namespaces. Make one launch, from a process with one thread, and then exit.
+//!
+//! Inside, `plan` reads what the user wrote, and `setup` decides what that comes to on this host.
+//! `launch` starts the processes. One of them runs the `supervisor`, which answers the calls that the
+//! job's filter traps, looking into the caller through an `inspector`. `flush` owns all of skipping a
+//! flush and making up for it. `isolation` and `work` serve `compare`.
 
-#[allow(missing_docs, reason = "public only through `internal`")]
-mod access;
 mod accounting;
-#[allow(missing_docs, reason = "public only through `internal`")]
-mod channel;
-#[allow(missing_docs, reason = "public only through `internal`")]
-mod error;
-#[allow(missing_docs, reason = "public only through `internal`")]
 mod flush;
 mod inspector;
-#[doc(hidden)]
-pub mod internal;
-#[allow(missing_docs, reason = "public only through `internal`")]
 mod isolation;
-mod kernel;
 mod launch;
-mod mounts;
 mod plan;
 mod preview;
-#[allow(missing_docs, reason = "public only through `internal`")]
-mod procfs;
-mod program;
 mod report;
-mod scratch;
 mod setup;
 mod supervisor;
-mod user;
-#[allow(missing_docs, reason = "public only through `internal`")]
 mod work;
 
-pub use error::Error;
+pub use accounting::enter as enter_own_accounting;
+pub use flush::{DeferForecast, FlushedFile};
+pub use isolation::{PrivateCopies, run_in_own_group, shell_command};
 pub use launch::Launch;
 pub use plan::{Flush, Nofile, OwnerUids, Plan, Scratch, Store};
 pub use preview::{Preview, preview};
 pub use report::Report;
+pub use setup::{AUTO as AUTO_LIMITS, Limits, has_outer_run};
+pub use supervisor::{KNOWN_SWEEPERS, SMALLEST_TOLD};
+pub use work::Work;
 
 /// Makes property tests repeatable.
 #[cfg(test)]

@@ -3,17 +3,16 @@
 use std::path::PathBuf;
 
 use rustix::process::{WaitOptions, waitpid};
+use unladen_host::channel::fork_with_channel;
+use unladen_host::{Context, Error, Result, size};
 use unladen_sys::signal;
 
-use crate::channel::fork_with_channel;
-use crate::error::{Context, Error, Result};
 use crate::launch;
-use crate::plan::{Flush, Plan, Store, size};
+use crate::plan::{Flush, Plan, Store};
 use crate::setup::{Decision, Limits, Setup};
 
 /// What a plan comes to on this host.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Preview {
     /// What would be done, in order.
     pub steps: Vec<String>,

@@ -5,9 +5,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
+use unladen_host::Error;
+use unladen_scratch::{Held, ScratchUse};
 
-use crate::error::Error;
-use crate::plan::{Flush, Store};
+use crate::plan::Flush;
 use crate::work::Work;
 
 /// What happened to a job. Serialised, it is the document that `unladen run --report` writes.
@@ -51,6 +52,15 @@ impl Report {
         }
     }
 
+    pub(crate) fn add_scratch(&mut self, mut scratch: unladen_scratch::Report) {
+        self.scratch = scratch.scratch;
+        self.kept = scratch.kept;
+        self.set_aside = scratch.set_aside;
+        self.held = scratch.held;
+        self.notices.append(&mut scratch.notices);
+        self.errors.append(&mut scratch.errors);
+    }
+
     /// What the user should be told, such as that a store was full.
     pub fn notices(&self) -> &[String] {
         &self.notices
@@ -62,7 +72,6 @@ impl Report {
     }
 
     /// How much the job did.
-    #[doc(hidden)]
     pub fn work(&self) -> Work {
         self.work
     }
@@ -93,12 +102,6 @@ pub(crate) struct Exit {
     pub signal: Option<i32>,
 }
 
-impl Exit {
-    pub fn is_success(self) -> bool {
-        self.code == Some(0)
-    }
-}
-
 /// The counts are known only to a supervisor that answered the flushes.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Flushes {
@@ -106,23 +109,6 @@ pub(crate) struct Flushes {
     pub skipped: Option<u64>,
     pub kept: Option<u64>,
     pub final_flush_seconds: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct ScratchUse {
-    pub path: String,
-    pub store: Store,
-    pub server: Option<String>,
-    pub size_bytes: Option<u64>,
-    pub used_bytes: u64,
-    pub peak_bytes: u64,
-    pub full: bool,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Held {
-    pub pid: i32,
-    pub paths: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::procfs::Procfs;
+use unladen_host::procfs::Procfs;
 
 /// The counters cover each process of the job that was waited for. One that cannot be read is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,14 +4,13 @@
 //! A server sends [`GREETING`] and feeds a [`Handshake`] until that yields a [`Session`]. The
 //! session then [parses](Session::parse) each [`Request`], [checks](Session::check) it against the
 //! export, and writes the headers of its reply. [`client`] is the other side of the handshake.
-//!
-//! This crate serves `unladen-disk` and is not an interface for other programs.
-#![doc(hidden)]
+//! [`identity`] is how unladen's server tells its own clients which disk they have.
 
 mod claim;
 pub mod client;
 mod export;
 mod handshake;
+pub mod identity;
 mod options;
 mod reply;
 mod request;

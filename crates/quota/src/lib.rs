@@ -33,6 +33,7 @@
 //! compete take the lock every time. A refusal costs as much as [`Quota::used`] on the full level.
 //!
 //! A release happens before any charge that it makes room for, as with a semaphore.
+#![warn(missing_docs)]
 
 mod charge;
 mod full;

@@ -26,6 +26,7 @@
 //! To audit the crate, read `ini`, `config` and `load` for what the files mean; `pattern`, `filter`
 //! and `policy` for what is allowed; `run` and `one_shot` for what is then done; and `daemon`.
 //! The wrapper links neither that nor `native`, and only `unladen` itself links `audit`.
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod audit;

@@ -12,8 +12,6 @@ pub mod flush;
 pub mod locks;
 pub mod loop_device;
 pub mod mappings;
-mod math;
-pub mod memory;
 pub mod network;
 pub mod pages;
 pub mod process;

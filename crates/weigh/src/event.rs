@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use unladen_job::internal::base_name;
+use unladen_host::program::base_name;
 
 pub(crate) type ProcessId = i32;
 

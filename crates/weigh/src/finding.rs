@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 /// One cost that one program pays.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Finding {
     /// What is paid for.
     pub kind: Kind,
@@ -66,7 +65,6 @@ impl Finding {
 /// What a job can pay for besides its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Kind {
     /// A loop over every possible descriptor.
     Sweep,
@@ -95,7 +93,6 @@ impl Kind {
 
 /// The flushes in a directory. It may stand for many cheap ones below it.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Directory {
     /// As it is seen from outside any chroot.
     pub path: String,
@@ -107,7 +104,6 @@ pub struct Directory {
 
 /// What the same sweeps would cost at another open-files limit.
 #[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
 pub struct AtLimit {
     /// The limit.
     pub limit: u64,

@@ -9,7 +9,7 @@
 //!     eprintln!("{} in {:?}: {}", finding.kind.name(), finding.program, finding.evidence);
 //! }
 //! weighing.exit();
-//! # Ok::<(), unladen_job::Error>(())
+//! # Ok::<(), unladen_host::Error>(())
 //! ```
 //!
 //! A [`Trial`] times a job with and without a plan, and its [`Comparison`] says whether the plan
@@ -28,19 +28,15 @@
 
 mod analysis;
 mod compare;
-#[doc(hidden)]
 pub mod doctor;
 mod event;
 mod finding;
 mod remedies;
 mod scale;
 mod sentinel;
-#[doc(hidden)]
 pub mod shell;
-#[doc(hidden)]
 pub mod timeline;
 mod tracer;
-#[doc(hidden)]
 pub mod units;
 mod verify;
 

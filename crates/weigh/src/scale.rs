@@ -7,10 +7,8 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use serde::Serialize;
-use unladen_job::internal::{
-    Context, has_outer_run, run_in_own_group, shell_command, supervise_with,
-};
-use unladen_job::{Error, Launch, Plan, Report};
+use unladen_host::{Context, Error};
+use unladen_job::{Launch, Plan, Report, has_outer_run, run_in_own_group, shell_command};
 use unladen_sys::{flush, signal};
 
 use crate::analysis::Tally;
@@ -25,7 +23,6 @@ const SIGNAL_STORM: f64 = 5000.0;
 
 /// A job to weigh, and how.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Scale {
     /// The job.
     pub command: Vec<OsString>,
@@ -36,7 +33,6 @@ pub struct Scale {
     /// A shell command to run, unweighed, before every run of the job.
     pub prepare: Option<OsString>,
     /// Fill in [`Weighing::timeline`], which takes memory.
-    #[doc(hidden)]
     pub keep_timeline: bool,
 }
 
@@ -68,7 +64,6 @@ pub struct Weighing {
     pub notices: Vec<String>,
     /// Empty unless the [`Scale`] asked for it.
     #[serde(skip)]
-    #[doc(hidden)]
     pub timeline: Timeline,
     #[serde(skip)]
     pub(crate) launch: Launched,
@@ -92,7 +87,6 @@ struct Exit {
 
 /// Counts of signals. Those that a process takes with `signalfd` or `sigwait` are not seen.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Signals {
     /// All of them.
     pub total: u64,
@@ -138,7 +132,7 @@ impl Scale {
             prepare(script, signals)?;
         }
         let unwritten_before = unwritten_bytes();
-        let report = supervise_with(launch, &self.command, &|| tracer.enlist())?;
+        let report = launch.supervise_with(&self.command, &|| tracer.enlist())?;
         let unwritten = unwritten_bytes().saturating_sub(unwritten_before);
         let launched =
             Launched { scale: self, status: report.status(), report, signals, directory };

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use unladen_job::internal::base_name;
+use unladen_host::program::base_name;
 
 const MOST_RECORDED_BYTES: usize = 1000;
 

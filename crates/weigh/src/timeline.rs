@@ -25,7 +25,6 @@ pub struct Timeline {
 
 /// One execution of a program.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Command {
     /// The program's name, or its script's.
     pub program: String,
@@ -35,7 +34,6 @@ pub struct Command {
 
 /// The time that one process spent in one program.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Row {
     /// The process's id.
     pub process: i32,
@@ -53,7 +51,6 @@ pub struct Row {
 
 /// A stretch of work, or of one cost.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Span {
     /// When it began.
     pub start: f64,

@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use unladen_job::internal::Context;
-use unladen_job::{Error, Launch, Plan};
+use unladen_host::{Context, Error};
+use unladen_job::{Launch, Plan};
 use unladen_sys::signal;
 
 use crate::compare::Comparison;
@@ -21,7 +21,6 @@ impl Weighing {
     ///
     /// If that fails it says why on standard error, and its status replaces the job's. It is
     /// launched like a job, so Ctrl-C ends it and leaves this process to write its report.
-    #[doc(hidden)]
     pub fn verify(&mut self, launcher: &Path, runs: NonZeroUsize) -> Result<(), Error> {
         const ATTEMPT: &str = "cannot verify the plan";
         let result = File::from(memfd_create("comparison", MemfdFlags::CLOEXEC).context(ATTEMPT)?);

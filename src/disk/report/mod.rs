@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
-use unladen_disk::report::{Grouping, Report, analyse};
+use unladen_requests::{Grouping, Report, analyse};
 
 use crate::output::{Output, is_same_file, refuse_clashes, takes_stdout};
 

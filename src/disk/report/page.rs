@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use unladen_disk::report::{Bucket, Command, Report};
-use unladen_job::internal::show_size;
+use unladen_requests::{Bucket, Command, Report};
+use unladen_sys::show_size;
 use unladen_weigh::units::seconds;
 
 use super::plots;

@@ -1,7 +1,7 @@
 //! The page's figures. None holds any text from the log.
 
-use unladen_disk::report::{HeatMap, Report};
-use unladen_job::internal::show_size;
+use unladen_requests::{HeatMap, Report};
+use unladen_sys::show_size;
 use unladen_weigh::units::seconds;
 
 use super::wording::percent;

@@ -1,7 +1,7 @@
 //! The report as text.
 
-use unladen_disk::report::{HeatMap, Report};
-use unladen_job::internal::show_size;
+use unladen_requests::{HeatMap, Report};
+use unladen_sys::show_size;
 
 use super::plots::warmth;
 use super::wording::{self, Section};

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use unladen_disk::report::{Action, Connection, Reason, Report, Spread};
-use unladen_job::internal::show_size as size;
+use unladen_requests::{Action, Connection, Reason, Report, Spread};
+use unladen_sys::show_size as size;
 use unladen_weigh::units::{counted, number, seconds};
 
 use crate::table::Table;

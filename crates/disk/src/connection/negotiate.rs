@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use unladen_nbd::{Claim, Export, Exports, GREETING, Handshake, Policy, Refusal, Session, Step};
 
 use super::link::Link;
+use super::service::Service;
 use super::violation;
+use crate::admission::Ticket;
 use crate::disks::{Client, Lease};
-use crate::server::{Shared, Ticket};
 use crate::store::BLOCK;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,7 +22,7 @@ pub struct Agreement<'a> {
 }
 
 pub struct Negotiation<'a, 'b> {
-    shared: &'a Shared,
+    service: &'a Service,
     ticket: &'a Ticket,
     client: &'b mut Client,
     deadline: Instant,
@@ -30,13 +31,13 @@ pub struct Negotiation<'a, 'b> {
 }
 
 impl<'a, 'b> Negotiation<'a, 'b> {
-    pub fn new(shared: &'a Shared, ticket: &'a Ticket, client: &'b mut Client) -> Self {
-        let timeout = shared.config.access.handshake_timeout.unwrap_or(DEFAULT_TIMEOUT);
-        Self { shared, ticket, client, deadline: Instant::now() + timeout, chosen: None }
+    pub fn new(service: &'a Service, ticket: &'a Ticket, client: &'b mut Client) -> Self {
+        let timeout = service.config.access.handshake_timeout.unwrap_or(DEFAULT_TIMEOUT);
+        Self { service, ticket, client, deadline: Instant::now() + timeout, chosen: None }
     }
 
     pub fn run(mut self, link: &mut Link) -> io::Result<Option<Agreement<'a>>> {
-        let access = &self.shared.config.access;
+        let access = &self.service.config.access;
         let policy = Policy { tls: access.tls(), offers_structure: !access.only_simple_replies };
         let (mut handshake, mut input) = (Handshake::new(policy), Vec::new());
         link.set_deadline(Some(self.deadline));
@@ -82,7 +83,7 @@ impl<'a, 'b> Negotiation<'a, 'b> {
 
     fn start_tls(&mut self, link: &mut Link) -> io::Result<()> {
         self.chosen = None;
-        let config = self.shared.tls.clone().ok_or(io::ErrorKind::Unsupported)?;
+        let config = self.service.tls.clone().ok_or(io::ErrorKind::Unsupported)?;
         if let Some(certificate) = link.start_tls(config)? {
             *self.client = Client::with_certificate(certificate);
         }
@@ -94,12 +95,12 @@ impl<'a, 'b> Negotiation<'a, 'b> {
             return Ok(export.clone());
         }
         let (is_first, started) = (self.chosen.take().is_none(), Instant::now());
-        let lease = self.shared.disks.lease(name, self.client, self.ticket.number)?;
+        let lease = self.service.disks.lease(name, self.client, self.ticket.number)?;
         // Formatting is not the client's delay, but asking for one name after another is.
         if is_first {
             self.deadline += started.elapsed();
         }
-        let storage = &self.shared.config.storage;
+        let storage = &self.service.config.storage;
         let export = Export {
             size: lease.disk.size,
             is_read_only: storage.readonly,
@@ -113,8 +114,8 @@ impl<'a, 'b> Negotiation<'a, 'b> {
     }
 
     fn report(&self, refusal: &Refusal) {
-        self.shared.connections.count_refusal();
-        self.shared.notices.sparingly(format_args!("refused {}: {refusal}", self.client));
+        self.service.connections.count_refusal();
+        self.service.notices.sparingly(format_args!("refused {}: {refusal}", self.client));
     }
 }
 
@@ -140,7 +141,7 @@ impl Exports for Negotiation<'_, '_> {
 
 impl Drop for Negotiation<'_, '_> {
     fn drop(&mut self) {
-        if let Some(formatter) = &self.shared.disks.maker.formatter {
+        if let Some(formatter) = &self.service.disks.maker.formatter {
             formatter.ask_for_spare();
         }
     }

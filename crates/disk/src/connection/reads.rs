@@ -4,11 +4,11 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use unladen_host::sync::{Permit, Permits};
 use unladen_nbd::{Command, Header, Request, Style};
 
 use super::transmit::{Failure, LARGE, PIECE, Transmission};
 use crate::store::CHUNK;
-use crate::sync::{Seat, Seats};
 
 /// A simple reply cannot report an error once it has begun, so up to this much is read first.
 pub const LARGEST_EXACT_READ: usize = 2 << 20;
@@ -21,12 +21,12 @@ const MOST_PIPES: usize = 32;
 pub struct Pipe {
     reader: PipeReader,
     writer: PipeWriter,
-    _seat: Seat,
+    _seat: Permit,
 }
 
 impl Pipe {
     fn open() -> Option<Self> {
-        static PIPES: Seats = Seats::new();
+        static PIPES: Permits = Permits::new();
         let _seat = PIPES.take_one_of(MOST_PIPES)?;
         let (reader, writer) = io::pipe().ok()?;
         // A smaller one takes less at a time.

@@ -14,11 +14,12 @@ use super::buffer::Buffer;
 use super::link::Link;
 use super::pacing::Pacing;
 use super::reads::{LARGEST_EXACT_READ, Pipe};
+use super::service::Service;
 use super::violation;
+use crate::admission::Ticket;
 use crate::config::Flush;
 use crate::disks::Disk;
 use crate::log::{self, Journal};
-use crate::server::{Shared, Ticket};
 use crate::store::{BLOCK, Clearing, Store};
 
 /// A long read or write is moved in pieces of this size, which stay in the processor's cache.
@@ -46,7 +47,7 @@ impl From<io::Error> for Failure {
 }
 
 pub struct Transmission<'a> {
-    shared: &'a Shared,
+    service: &'a Service,
     ticket: &'a Ticket,
     pub(super) link: &'a mut Link,
     pub(super) session: Session,
@@ -71,7 +72,7 @@ pub struct Transmission<'a> {
 
 impl<'a> Transmission<'a> {
     pub fn new(
-        shared: &'a Shared,
+        service: &'a Service,
         ticket: &'a Ticket,
         link: &'a mut Link,
         session: Session,
@@ -79,7 +80,7 @@ impl<'a> Transmission<'a> {
         journal: Option<Journal<'a>>,
     ) -> io::Result<Self> {
         Ok(Self {
-            shared,
+            service,
             ticket,
             link,
             session,
@@ -90,7 +91,7 @@ impl<'a> Transmission<'a> {
             prefetched: 0,
             is_streaming: false,
             disk_id: &disk.id,
-            flush: shared.config.storage.flush(),
+            flush: service.config.storage.flush(),
             awaiting_flush: Vec::new(),
             journal,
             pacing: Pacing::default(),
@@ -219,7 +220,7 @@ impl<'a> Transmission<'a> {
             _ => Errno::Io,
         };
         if self.last_reported.replace(errno) != Some(errno) {
-            self.shared.notices.sparingly(format_args!("disk {}: {error}", self.disk_id));
+            self.service.notices.sparingly(format_args!("disk {}: {error}", self.disk_id));
         }
         Fault::new(errno, error.to_string())
     }

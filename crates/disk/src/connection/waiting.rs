@@ -4,16 +4,17 @@ use std::io;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use unladen_host::sync::Permits;
+
 use super::pacing::LONGEST_POLL;
 use super::transmit::Transmission;
 use crate::log::Journal;
-use crate::sync::Seats;
 
 /// A connection that has been silent for this long gives its buffers back.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 /// Polling must leave a processor for each client that it waits on.
-static POLLERS: Seats = Seats::new();
+static POLLERS: Permits = Permits::new();
 static MOST_POLLERS: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(0, |count| count.get() / 2));
 

@@ -17,13 +17,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tempfile::TempDir;
+use unladen_host::sync::{Lock, wait};
+use unladen_host::{Context, Result, refuse_if};
 use unladen_sys::process::end_with_parent;
 use unladen_sys::signal::Inherited;
 
 use crate::config::{Format, Storage};
-use crate::error::{Explain, Result, refuse_if};
 use crate::store::{BLOCK, CHUNK, ExistingFile, Store};
-use crate::sync::{Lock, wait};
 
 /// Nothing has to survive a crash, so there is no journal or spare superblock. mkfs discards the
 /// file first, and so marks the inode tables as zeroed, which saves the kernel from writing them.
@@ -121,25 +121,25 @@ impl Formatter {
         let attempt = format!("cannot make a file to format in {}", self.directory.display());
         let way_out = "choose another --dir or a smaller --size";
         if let Format::Recipe(..) = self.format {
-            let directory = private_directory(&self.directory).explain(attempt, way_out)?;
+            let directory = private_directory(&self.directory).advise(attempt, way_out)?;
             let path = directory.path().join("disk");
             self.format_at(&path)?;
-            return ExistingFile::open(&path, true).during("the command made no disk");
+            return ExistingFile::open(&path, true).context("the command made no disk");
         }
-        let image = self.blank_image().explain(attempt, way_out)?;
+        let image = self.blank_image().advise(attempt, way_out)?;
         // Our own entry, since the command's helpers may close what they inherit.
-        let process = std::fs::read_link("/proc/self").explain("--mkfs needs /proc", "mount it")?;
+        let process = std::fs::read_link("/proc/self").advise("--mkfs needs /proc", "mount it")?;
         self.format_at(
             &Path::new("/proc").join(process).join(format!("fd/{}", image.as_raw_fd())),
         )?;
-        ExistingFile::over(image, false).during("cannot read the formatted disk")
+        ExistingFile::over(image, false).context("cannot read the formatted disk")
     }
 
     fn format_at(&self, path: &Path) -> Result<()> {
         let (name, mut command) = self.command(path);
         let (status, output) = self
             .finish(&mut command)
-            .explain(format_args!("cannot run {name}"), "install it, or choose another --mkfs")?;
+            .advise(format_args!("cannot run {name}"), "install it, or choose another --mkfs")?;
         refuse_if(!status.success(), format_args!("{name} failed with {status}: {}", gist(&output)))
     }
 

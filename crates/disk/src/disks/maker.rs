@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use unladen_endpoint::secrets;
+use unladen_host::{Context, Result, refuse_if};
 use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
 use super::format::{Formatter, copy_image};
-use super::{Disk, Tenant, identity};
+use super::{Disk, Tenant, file_id};
 use crate::config::{Storage, StoreKind};
-use crate::error::{Explain, Result, refuse_if};
 use crate::notices::Notices;
 use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile};
 
@@ -47,7 +48,7 @@ impl Maker {
         // A full disk is an error for one client, where full memory would end them all.
         // Page tables and records add up to 60% for blocks that lie far apart.
         let default_quota = match is_in_memory && storage.file.is_none() {
-            true => unladen_sys::memory::limit() / 5 * 3,
+            true => unladen_host::memory::limit() / 5 * 3,
             false => u64::MAX,
         };
         Ok(Self {
@@ -82,16 +83,16 @@ impl Maker {
         let quota = Arc::new(owner.child("disk", u64::MAX));
         let store = Sparse::new(size, self.medium(size)?, self.base.clone(), quota.clone());
         if let Some(image) = image {
-            copy_image(&image, &store).during("cannot store the formatted disk")?;
+            copy_image(&image, &store).context("cannot store the formatted disk")?;
         }
-        let id = identity::random().during("cannot give the disk an identity")?;
+        let id = secrets::random().context("cannot give the disk an identity")?;
         let store: Box<dyn Store> = Box::new(store);
         Ok(Disk { id, size, store, quota: Some(quota), tenant, made: Instant::now() })
     }
 
     fn medium(&self, size: u64) -> Result<Box<dyn Medium>> {
         let Some(directory) = &self.directory else { return Ok(Box::new(Memory)) };
-        let spill = UnnamedFile::new(directory, size).explain(
+        let spill = UnnamedFile::new(directory, size).advise(
             format_args!(
                 "cannot make a file of {} in {}",
                 unladen_sys::show_size(size),
@@ -107,12 +108,12 @@ impl Maker {
 
     fn open_file(&self, path: &Path) -> Result<Disk> {
         let attempt = format!("cannot serve {}", path.display());
-        let mut file = ExistingFile::open(path, self.is_read_only).explain(
+        let mut file = ExistingFile::open(path, self.is_read_only).advise(
             &attempt,
             "--file takes an existing file or unmounted device, writable unless -r is given",
         )?;
         file.avoids_cache = self.avoids_cache;
-        let (id, size) = (identity::of_file(&file.file).during(&attempt)?, file.size);
+        let (id, size) = (file_id::of_file(&file.file).context(&attempt)?, file.size);
         Ok(Disk {
             id,
             size,
@@ -126,12 +127,12 @@ impl Maker {
 
 fn open_base(path: &Path) -> Result<Arc<Base>> {
     let attempt = format!("cannot use {} as the base", path.display());
-    let image = ExistingFile::open(path, true).explain(&attempt, "name a raw disk image")?;
+    let image = ExistingFile::open(path, true).advise(&attempt, "name a raw disk image")?;
     refuse_if(image.size == 0, format_args!("{attempt}: it is empty"))?;
     let mut magic = [0; 4];
     refuse_if(
         image.read(0, &mut magic).is_ok() && magic == *b"QFI\xfb",
         format_args!("{attempt}: it is a qcow2 image; make a raw one with qemu-img convert -O raw"),
     )?;
-    Base::new(image).map(Arc::new).during(attempt)
+    Base::new(image).map(Arc::new).context(attempt)
 }

@@ -1,7 +1,7 @@
 //! A server's disks: which connection gets which, and when each is deleted.
 
+mod file_id;
 mod format;
-pub mod identity;
 mod maker;
 mod tenants;
 
@@ -9,21 +9,21 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use unladen_endpoint::discovery::LiveDisk;
+use unladen_host::Result;
+use unladen_host::sync::{Lock, wait};
 use unladen_nbd::Refusal;
+use unladen_nbd::identity::{Identity, Kind};
 use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
 pub use self::format::private_directory;
-use self::identity::{Identity, Kind};
 pub use self::maker::Maker;
 pub use self::tenants::{Client, Tenant};
 use self::tenants::{Fingerprint, Tenants};
 use crate::config::{Sharing, Storage};
-use crate::control::LiveDisk;
-use crate::error::Result;
 use crate::notices::Notices;
 use crate::store::Store;
-use crate::sync::{Lock, wait};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 

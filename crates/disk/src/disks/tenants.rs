@@ -5,10 +5,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, Weak};
 
+use unladen_endpoint::secrets::digest;
+use unladen_host::sync::Lock;
 use unladen_quota::Quota;
-
-use super::identity::digest;
-use crate::sync::Lock;
 
 pub type Fingerprint = [u8; 32];
 

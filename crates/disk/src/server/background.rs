@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeWriter, Read, Write};
 
-use crate::error::{Error, Explain, Result};
+use unladen_host::{Context, Error, Result};
 
 const READY: &str = "\0";
 
@@ -29,7 +29,7 @@ impl Starter {
 /// Runs `serve` in a new session, and returns once that is ready or has failed.
 pub fn start(serve: impl FnOnce(&mut Starter) -> Result<u8>) -> Result<()> {
     let attempt = "cannot go into the background";
-    let (mut reader, writer) = io::pipe().during(attempt)?;
+    let (mut reader, writer) = io::pipe().context(attempt)?;
     let server = unladen_sys::process::fork(move || {
         let _ = rustix::process::setsid();
         let mut starter = Starter(Some(writer));
@@ -37,12 +37,12 @@ pub fn start(serve: impl FnOnce(&mut Starter) -> Result<u8>) -> Result<()> {
             let _ = write!(pipe, "{error}");
         }
     });
-    server.explain(attempt, "use -f")?;
+    server.advise(attempt, "use -f")?;
     let mut report = String::new();
-    reader.read_to_string(&mut report).during(attempt)?;
+    reader.read_to_string(&mut report).context(attempt)?;
     match report.as_str() {
         READY => Ok(()),
         "" => Err(Error::new("the server ended before it was ready")),
-        _ => Err(Error(report)),
+        _ => Err(Error::new(report)),
     }
 }

@@ -6,8 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-
-use crate::error::{Explain, Result};
+use unladen_host::{Context, Result};
 
 #[derive(Default)]
 pub struct Leftovers {
@@ -18,7 +17,7 @@ pub struct Leftovers {
 impl Leftovers {
     pub fn private_directory(&mut self) -> Result<&Path> {
         let made = crate::disks::private_directory(&std::env::temp_dir());
-        let made = made.explain("cannot make a private socket", "set TMPDIR, or give -U a path")?;
+        let made = made.advise("cannot make a private socket", "set TMPDIR, or give -U a path")?;
         Ok(self.directory.insert(made).path())
     }
 
@@ -26,15 +25,15 @@ impl Leftovers {
     pub fn write_pid_file(&mut self, path: &Path) -> Result<()> {
         let attempt = format!("cannot write {}", path.display());
         let (path, line) =
-            (std::path::absolute(path).during(&attempt)?, format!("{}\n", std::process::id()));
+            (std::path::absolute(path).context(&attempt)?, format!("{}\n", std::process::id()));
         let mut builder = tempfile::Builder::new();
         let is_replaceable = path.symlink_metadata().map_or(true, |old| old.is_file());
         let beside = path.parent().filter(|_| is_replaceable).and_then(|directory| {
             builder.permissions(Permissions::from_mode(0o644)).tempfile_in(directory).ok()
         });
-        let Some(mut new) = beside else { return fs::write(&path, line).during(attempt) };
-        new.write_all(line.as_bytes()).during(&attempt)?;
-        new.persist(&path).map_err(|failure| failure.error).during(attempt)?;
+        let Some(mut new) = beside else { return fs::write(&path, line).context(attempt) };
+        new.write_all(line.as_bytes()).context(&attempt)?;
+        new.persist(&path).map_err(|failure| failure.error).context(attempt)?;
         self.remove_at_exit(&path);
         Ok(())
     }

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, getppid, pidfd_open};
+use unladen_endpoint::Endpoint;
+use unladen_host::{Context, Result};
 use unladen_nbd::Tls;
 use unladen_sys::signal::{self, Inherited, Origin, Queue};
 
 use crate::config::Config;
-use crate::endpoint::Endpoint;
-use crate::error::{Explain, Result};
 
 /// A command that is told to end may use its disk for this long to clean up.
 const CLEAN_UP: Duration = Duration::from_secs(1);
@@ -35,13 +35,13 @@ impl Lifetime {
     pub fn begin(ends_with_parent: bool) -> Result<Self> {
         // With SIGXFSZ held back, a limit on file sizes is an error for one request.
         let signals = signal::block(&[SIGXFSZ]);
-        let queue = Queue::open().during("cannot wait for signals")?;
+        let queue = Queue::open().context("cannot wait for signals")?;
         // The kernel's own way fires as soon as the thread that started us ends.
         let watch = || pidfd_open(getppid()?, PidfdFlags::empty()).ok();
         let parent = ends_with_parent.then(watch).flatten();
         if ends_with_parent && parent.is_none() {
             rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
-                .during("cannot watch the parent process")?;
+                .context("cannot watch the parent process")?;
         }
         Ok(Self { signals, queue, parent, command: None, ending: None })
     }
@@ -59,7 +59,11 @@ impl Lifetime {
         command.arg("-c").arg(script).env("exportname", name).env("port", "").env("unixsocket", "");
         // Backwards, so that the first has the last word.
         for endpoint in endpoints.iter().rev() {
-            let uri = endpoint.local_uri(access, name);
+            let uri = endpoint.local_uri(
+                access.tls() == Tls::Required,
+                access.tls_certificates.as_deref(),
+                name,
+            );
             command.env("uri", &uri).env("nbd", &uri);
             match endpoint {
                 Endpoint::Unix(path) => command.env("unixsocket", path),
@@ -75,7 +79,7 @@ impl Lifetime {
             command.env_remove(ours);
         }
         let started = self.signals.pass_to(&mut command).spawn();
-        self.command = Some(started.during("cannot start the command of --run")?);
+        self.command = Some(started.context("cannot start the command of --run")?);
         Ok(())
     }
 

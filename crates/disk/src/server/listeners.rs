@@ -10,11 +10,11 @@ use std::path::Path;
 
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use unladen_endpoint::{Endpoint, NBD_PORT};
+use unladen_host::{Context, Error, Result, refuse_if};
 
 use super::leftovers::Leftovers;
 use crate::config::{Access, Config};
-use crate::endpoint::{Endpoint, NBD_PORT};
-use crate::error::{Error, Explain, Result, refuse_if};
 
 const FIRST_INHERITED: RawFd = 3;
 const BACKLOG: i32 = 4096;
@@ -36,16 +36,16 @@ impl Listeners {
                 access.unix.is_some() || access.ipaddr.is_some() || access.port.is_some(),
                 "the server was started with its sockets; leave out -U, -i and -p",
             )?;
-            let socket = unladen_sys::descriptors::adopt(number).during(attempt)?;
+            let socket = unladen_sys::descriptors::adopt(number).context(attempt)?;
             let listens = sockopt::socket_acceptconn(&socket) == Ok(true)
                 && sockopt::socket_type(&socket) == Ok(SocketType::STREAM);
             refuse_if(!listens, format_args!("{attempt}: use ListenStream= and Accept=no"))?;
-            let address = rustix::net::getsockname(&socket).during(attempt)?;
+            let address = rustix::net::getsockname(&socket).context(attempt)?;
             if let Ok(address) = SocketAddr::try_from(address.clone()) {
                 check_exposure(address, access)?;
                 listeners.add(socket, tcp_endpoint(address, None))?;
             } else {
-                let address = SocketAddrUnix::try_from(address).during(attempt)?;
+                let address = SocketAddrUnix::try_from(address).context(attempt)?;
                 let path = std::ffi::OsStr::from_bytes(address.path_bytes().unwrap_or_default());
                 listeners.add(socket, Endpoint::Unix(path.into()))?;
             }
@@ -57,7 +57,7 @@ impl Listeners {
         let (access, mut listeners) = (&config.access, Self::default());
         let asks_for_tcp = access.ipaddr.is_some() || access.port.is_some();
         let path = match access.unix.as_deref() {
-            Some(path) if path != "-" => Some(std::path::absolute(path).during("cannot use -U")?),
+            Some(path) if path != "-" => Some(std::path::absolute(path).context("cannot use -U")?),
             None if asks_for_tcp || config.operation.run.is_none() => None,
             _ => Some(leftovers.private_directory()?.join("socket")),
         };
@@ -79,7 +79,7 @@ impl Listeners {
         let mut addresses = Vec::new();
         for name in host.map_or(vec!["127.0.0.1", "::1"], |host| vec![host]) {
             let found = unladen_sys::network::resolve((name, port));
-            addresses.extend(found.explain(format_args!("cannot find {name:?}"), "check -i")?);
+            addresses.extend(found.advise(format_args!("cannot find {name:?}"), "check -i")?);
         }
         addresses.dedup();
         addresses.iter().try_for_each(|&address| check_exposure(address, access))?;
@@ -99,9 +99,9 @@ impl Listeners {
                         Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT)
                     ) =>
                 {
-                    unavailable = Err(error).explain(attempt, "give -i an address of this host")
+                    unavailable = Err(error).advise(attempt, "give -i an address of this host")
                 }
-                Err(error) => return Err(error).explain(attempt, "choose another with -p or -i"),
+                Err(error) => return Err(error).advise(attempt, "choose another with -p or -i"),
             }
         }
         if self.sockets.len() == bound_before { unavailable } else { Ok(()) }
@@ -110,7 +110,7 @@ impl Listeners {
     fn add(&mut self, socket: OwnedFd, endpoint: Endpoint) -> Result<()> {
         rustix::net::listen(&socket, BACKLOG)
             .and(ioctl_fionbio(&socket, true))
-            .during("cannot listen")?;
+            .context("cannot listen")?;
         self.sockets.push(socket);
         if !self.endpoints.contains(&endpoint) {
             self.endpoints.push(endpoint);
@@ -151,15 +151,17 @@ fn bind_unix(path: &Path) -> Result<UnixListener> {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
             if !is_socket {
-                return Err(Error(format!("{attempt}: it is not a socket; choose another path")));
+                return Err(Error::new(format!(
+                    "{attempt}: it is not a socket; choose another path"
+                )));
             } else if knock(path) != Err(Errno::CONNREFUSED) {
-                return Err(Error(format!("{attempt}: it is in use; stop that server first")));
+                return Err(Error::new(format!("{attempt}: it is in use; stop that server first")));
             }
             std::fs::remove_file(path).and_then(|()| UnixListener::bind(path))
         }
         bound => bound,
     };
-    bound.explain(attempt, "choose a path of under 108 bytes in a directory that you can write")
+    bound.advise(attempt, "choose a path of under 108 bytes in a directory that you can write")
 }
 
 /// Does not wait for a server that is stuck.

@@ -1,8 +1,7 @@
 //! A server from its start to its end.
 
-mod admission;
+mod accept;
 mod background;
-mod doors;
 mod leftovers;
 mod lifetime;
 mod listeners;
@@ -15,36 +14,27 @@ use std::time::Duration;
 use rustix::net::Shutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
+use unladen_endpoint::{discovery, tls};
+use unladen_host::{Context, Result, refuse_if};
 use unladen_nbd::Tls;
 
-pub use self::admission::{Connections, Ticket};
+use self::accept::Sockets;
 use self::background::Starter;
-use self::doors::Doors;
 use self::leftovers::Leftovers;
 use self::lifetime::Lifetime;
 use self::listeners::Listeners;
+use crate::admission::Connections;
 use crate::config::{Config, Flush, Sharing};
+use crate::connection::Service;
 use crate::disks::Disks;
-use crate::error::{Explain, Result, refuse_if};
 use crate::log::Log;
+use crate::metrics;
 use crate::notices::Notices;
-use crate::{control, metrics};
 
 const DEFAULT_MOST_CONNECTIONS: usize = 4096;
 const MOST_HANDSHAKES: usize = 1024;
 /// Each of the three waits at the end: for requests, for their threads, and for the log.
 const PARTING: Duration = Duration::from_millis(300);
-
-/// What every thread of a server sees.
-pub struct Shared {
-    pub config: Config,
-    pub uris: Vec<String>,
-    pub disks: Disks,
-    pub connections: Arc<Connections>,
-    pub tls: Option<Arc<rustls::ServerConfig>>,
-    pub log: Option<Log>,
-    pub notices: Notices,
-}
 
 /// Makes this process a server, and gives the status to exit with once that is over. `notice` is
 /// given each line for the operator.
@@ -72,15 +62,17 @@ fn run(
 ) -> Result<u8> {
     let Config { storage, access, operation } = &config;
     let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
-    let tls =
-        (access.tls() != Tls::Off).then(|| crate::tls::for_server(access, &notices)).transpose()?;
+    let certificates = access.tls_certificates.as_deref();
+    let load_tls =
+        || tls::for_server(certificates, access.tls_verify_peer, |text| notices.always(text));
+    let tls = (access.tls() != Tls::Off).then(load_tls).transpose()?;
     let disks = Disks::new(storage, lifetime.signals, &notices)?;
     let metrics = operation.metrics.as_ref().map(|at| metrics::listen(at, access)).transpose()?;
-    let control = control::listen().map_err(|error| {
+    let discovery = discovery::listen().map_err(|error| {
         notices.always(format_args!("`disk list` will not find this server: {error}"));
     });
     let open_log =
-        |path: &PathBuf| Log::open(path).during(format_args!("cannot write {}", path.display()));
+        |path: &PathBuf| Log::open(path).context(format_args!("cannot write {}", path.display()));
     let log = operation.log.as_ref().map(open_log).transpose()?;
 
     lifetime.take_over_signals();
@@ -91,43 +83,43 @@ fn run(
     };
     // After the sockets, so that a second start leaves the first one's log alone.
     if let Some(log) = log.as_ref().filter(|_| operation.truncates_log) {
-        log.truncate().during("cannot empty the log")?;
+        log.truncate().context("cannot empty the log")?;
     }
     let uris: Vec<_> =
         listeners.endpoints.iter().map(|at| at.uri(access.tls() == Tls::Required, "")).collect();
     if operation.run.is_none() || operation.verbose {
         notices.always(format_args!("serving {}", uris.join(" and ")));
     }
-    if let Some(address) = metrics.as_ref().and_then(|door| door.local_addr().ok()) {
+    if let Some(address) = metrics.as_ref().and_then(|socket| socket.local_addr().ok()) {
         notices.always(format_args!("metrics are at http://{address}/metrics"));
     }
     let connections = Arc::new(connections_that_fit(&config, &notices));
-    let shared = Arc::new(Shared { config, uris, disks, connections, tls, log, notices });
-    start_helpers(&shared)?;
+    let service = Arc::new(Service { config, disks, connections, tls, log, notices });
+    start_helpers(&service)?;
 
-    let operation = &shared.config.operation;
+    let operation = &service.config.operation;
     if let Some(path) = &operation.pidfile {
         leftovers.write_pid_file(path)?;
     }
     if let Some(script) = &operation.run {
-        lifetime.run(script, &shared.config, &listeners.endpoints)?;
+        lifetime.run(script, &service.config, &listeners.endpoints)?;
     }
     // After the command has started, since it should have the limit that the user set.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(
         Resource::Nofile,
-        Rlimit { current: Some(descriptors_wanted(&shared.config)), maximum },
+        Rlimit { current: Some(descriptors_wanted(&service.config)), maximum },
     );
-    if starter.release().during("cannot go into the background")? {
-        shared.notices.divert_to_syslog();
+    if starter.release().context("cannot go into the background")? {
+        service.notices.divert_to_syslog();
     }
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
-    let doors = Doors { clients: listeners.sockets, control: control.ok(), metrics };
-    let status = doors.attend(&shared, &mut lifetime);
+    let sockets = Sockets { clients: listeners.sockets, uris, discovery: discovery.ok(), metrics };
+    let status = sockets.accept_until_end(&service, &mut lifetime);
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    let finished = finish(&shared);
-    std::mem::forget(shared);
+    let finished = finish(&service);
+    std::mem::forget(service);
     finished.and(status)
 }
 
@@ -164,34 +156,34 @@ fn connections_that_fit(config: &Config, notices: &Notices) -> Connections {
     Connections::new(asked.unwrap_or(DEFAULT_MOST_CONNECTIONS).min(fitting), handshakes)
 }
 
-fn start_helpers(shared: &Arc<Shared>) -> Result<()> {
-    let start = |name: &str, work: fn(&Shared)| {
-        let (thread, shared) = (std::thread::Builder::new().name(name.into()), shared.clone());
-        thread.spawn(move || work(&shared)).map(drop).during("cannot start a thread")
+fn start_helpers(service: &Arc<Service>) -> Result<()> {
+    let start = |name: &str, work: fn(&Service)| {
+        let (thread, service) = (std::thread::Builder::new().name(name.into()), service.clone());
+        thread.spawn(move || work(&service)).map(drop).context("cannot start a thread")
     };
-    if shared.config.storage.sharing != Sharing::All {
-        start("expiry", |shared| shared.disks.delete_as_they_expire())?;
-        start("mkfs", |shared| {
-            shared.disks.maker.formatter.iter().for_each(|f| f.make_spares_as_asked())
+    if service.config.storage.sharing != Sharing::All {
+        start("expiry", |service| service.disks.delete_as_they_expire())?;
+        start("mkfs", |service| {
+            service.disks.maker.formatter.iter().for_each(|f| f.make_spares_as_asked())
         })?;
     }
-    start("log", |shared| {
-        shared.log.iter().for_each(|log| log.write_as_lines_come(&shared.notices))
+    start("log", |service| {
+        service.log.iter().for_each(|log| log.write_as_lines_come(&service.notices))
     })
 }
 
-fn finish(shared: &Shared) -> Result<()> {
-    shared.disks.maker.formatter.iter().for_each(|formatter| formatter.kill_all());
+fn finish(service: &Service) -> Result<()> {
+    service.disks.maker.formatter.iter().for_each(|formatter| formatter.kill_all());
     // Requests that have arrived are still answered, if their clients read.
-    shared.connections.hang_up(Shutdown::Read, PARTING);
-    shared.connections.hang_up(Shutdown::Both, PARTING);
-    if let Some(log) = &shared.log {
+    service.connections.hang_up(Shutdown::Read, PARTING);
+    service.connections.hang_up(Shutdown::Both, PARTING);
+    if let Some(log) = &service.log {
         log.finish(PARTING);
     }
-    let storage = &shared.config.storage;
+    let storage = &service.config.storage;
     match &storage.file {
         Some(path) if storage.flush() == Flush::Drop && !storage.readonly => {
-            shared.disks.flush_all().during(format_args!("cannot flush {}", path.display()))
+            service.disks.flush_all().context(format_args!("cannot flush {}", path.display()))
         }
         _ => Ok(()),
     }

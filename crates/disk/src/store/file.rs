@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use rustix::fs::{Advice, FallocateFlags, Mode, OFlags, SeekFrom, fadvise, fallocate, seek};
 use rustix::io::Errno;
+use unladen_host::sync::Lock;
 use unladen_nbd::Extent;
 
 use super::blocks::{BLOCK, CHUNK};
 use super::{Clearing, Store, data, hole};
-use crate::sync::Lock;
 
 pub const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
 const ZERO: FallocateFlags = FallocateFlags::ZERO_RANGE.union(FallocateFlags::KEEP_SIZE);

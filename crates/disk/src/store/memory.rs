@@ -9,12 +9,12 @@ use std::io::{self, PipeWriter};
 use std::ops::Range;
 use std::sync::Mutex;
 
+use unladen_host::sync::Lock;
 use unladen_sys::pages::Pages;
 
 use super::Source;
 use super::blocks::{BLOCK, Blocks, CHUNK};
 use super::medium::{Medium, Shelf};
-use crate::sync::Lock;
 
 /// Replacing a page costs several times more than copying it, so a chunk whose lent pages get
 /// overwritten has this many reads copied.

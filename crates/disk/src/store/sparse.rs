@@ -5,6 +5,7 @@ use std::io::{self, PipeWriter};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use unladen_host::sync::Lock;
 use unladen_nbd::Extent;
 use unladen_quota::Quota;
 
@@ -13,7 +14,6 @@ use super::blocks::{BLOCK, CHUNK, first_chunk};
 use super::chunk::{Chunk, Surroundings, charge};
 use super::medium::Medium;
 use super::{Clearing, Source, Store, data, hole};
-use crate::sync::Lock;
 
 /// By offset. Its lock is never held during I/O, so a slow request holds up only its own chunk.
 type Chunks = BTreeMap<u64, Arc<Mutex<Chunk>>>;

@@ -14,12 +14,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Statx, fstat, fstatvfs};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
+use unladen_host::mounts::Device;
+use unladen_host::{Error, batch_flush};
 use unladen_sys::flush;
 
-use super::batch;
 use super::policy::Scope;
-use crate::error::Error;
-use crate::mounts::Device;
 
 /// Beyond this many files a flush is real, so a job goes no faster than its disk for long.
 const MOST_FILES: u64 = 4096;
@@ -308,7 +307,7 @@ impl Backlog {
         let (files, filesystems): (Vec<_>, Vec<_>) =
             due.iter().partition(|(key, _)| key.scope == Scope::File);
         let descriptors: Vec<_> = files.iter().map(|(_, entry)| entry.file.as_fd()).collect();
-        for (position, cause) in batch::flush_all(&descriptors) {
+        for (position, cause) in batch_flush::flush_all(&descriptors) {
             let (key, entry) = files[position];
             self.note(key, entry, Some(cause));
         }

@@ -4,8 +4,7 @@ use std::fs::{read_dir, read_to_string};
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD, FileType, accessat, major, minor, stat};
-
-use crate::mounts::{Device, Mount, Mounts};
+use unladen_host::mounts::{Device, Mount, Mounts};
 
 const LOOP_MAJOR: u32 = 7;
 const NBD_MAJOR: u32 = 43;

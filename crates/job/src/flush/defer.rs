@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use rustix::fs::{FileType, Mode, OFlags, Statx, openat};
 use rustix::process::Pid;
+use unladen_host::mounts::{Medium, identify};
+use unladen_host::procfs::Procfs;
 use unladen_sys::seccomp::{Answer, Call, Trapped};
 
 use super::backlog::{Backlog, Key};
@@ -15,8 +17,6 @@ use super::mapped;
 use super::policy::{self, Scope, Verdict};
 use super::volumes::{Location, Volumes};
 use crate::inspector::Inspector;
-use crate::mounts::{Medium, identify};
-use crate::procfs::Procfs;
 
 /// Long enough for most temporary files to be deleted first, and never written at all.
 const FILE_DELAY: Duration = Duration::from_secs(1);

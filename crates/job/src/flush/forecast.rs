@@ -4,12 +4,12 @@ use std::io;
 
 use rustix::fs::FileType;
 use rustix::process::Pid;
+use unladen_host::access::Access;
+use unladen_host::mounts::identify;
+use unladen_host::procfs::Procfs;
 
 use super::policy::{self, Scope};
 use super::volumes::Volumes;
-use crate::access::Access;
-use crate::mounts::identify;
-use crate::procfs::Procfs;
 
 /// The file that a flush is for.
 pub struct FlushedFile {

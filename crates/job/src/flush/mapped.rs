@@ -9,11 +9,11 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{OFlags, Statx};
 use rustix::io::Errno;
+use unladen_host::mounts::{Device, identify};
 use unladen_sys::mappings::{self, Mapping};
 use unladen_sys::seccomp::Trapped;
 
 use crate::inspector::Inspector;
-use crate::mounts::{Device, identify};
 
 /// A write through a mapping moves the file's time only if it finds its page clean, and it is the
 /// flush that cleans pages. So a skipped `msync` is made up for this soon...

@@ -2,14 +2,13 @@
 //!
 //! Under `--flush defer` the supervisor hands each trapped flush to a [`Deferrer`]. That finds the
 //! file and its filesystem (`volumes`, `beneath`, `mapped`), asks `policy` whether to skip, and
-//! puts the file in the [`Backlog`], whose thread flushes it later, in a `batch` with others.
+//! puts the file in the [`Backlog`], whose thread flushes it later, in a batch with others.
 //!
 //! Under `--flush drop` the kernel skips flushes unseen, so [`WholeFlush`] writes everything.
 //!
 //! [`DeferForecast`] tells `weigh` what `defer` would have skipped.
 
 mod backlog;
-pub(crate) mod batch;
 mod beneath;
 mod defer;
 mod forecast;
@@ -21,12 +20,12 @@ mod whole;
 use std::fmt::Display;
 use std::io;
 
+use unladen_host::Error;
+
 pub(crate) use backlog::{Backlog, Outcome};
 pub(crate) use defer::Deferrer;
 pub use forecast::{DeferForecast, FlushedFile};
 pub(crate) use whole::WholeFlush;
-
-use crate::error::Error;
 
 const DO_NOT_TRUST: &str = "do not trust what the job wrote there, and see the kernel's log";
 

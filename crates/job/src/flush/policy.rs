@@ -1,10 +1,10 @@
 //! Which flushes `--flush defer` skips. No I/O happens here.
 
 use rustix::fs::FileType;
+use unladen_host::mounts::Medium;
 use unladen_sys::seccomp::{Call, Width};
 
 use super::beneath::Beneath;
-use crate::mounts::Medium;
 
 /// What is known of a filesystem.
 #[derive(Clone, Copy, Debug)]

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, Statx};
 use rustix::process::Pid;
+use unladen_host::access::Access;
+use unladen_host::mounts::{Device, Medium, Mount, Mounts};
+use unladen_host::procfs::Procfs;
 
 use super::beneath::{self, Beneath};
 use super::policy::{self, Scope, Verdict, Volume};
-use crate::access::Access;
-use crate::mounts::{Device, Medium, Mount, Mounts};
-use crate::procfs::Procfs;
 
 /// A job that makes mount namespaces without end must not grow the supervisor.
 const MOST_REMEMBERED: usize = 4096;

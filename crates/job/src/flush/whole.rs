@@ -5,10 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
+use unladen_host::Error;
+use unladen_host::mounts::{Device, Medium, Mounts};
 use unladen_sys::flush;
-
-use crate::error::Error;
-use crate::mounts::{Device, Medium, Mounts};
 
 /// The filesystems of `/` and the working directory, held open from before the job.
 ///

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use rustix::process::{Pid, WaitOptions, wait};
+use unladen_host::procfs::Procfs;
 use unladen_sys::signal;
 
 use crate::plan::Flush;
-use crate::procfs::Procfs;
 use crate::report::Survivor;
 
 const MOST_LISTED: usize = 100;

@@ -4,6 +4,9 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, getpid, getppid, set_child_subreaper, wait, waitpid};
+use unladen_host::channel::{Channel, fork_with_channel, wait_for_input};
+use unladen_host::{Context, Error};
+use unladen_scratch::Scratches;
 use unladen_sys::descriptors;
 use unladen_sys::signal::{self, Origin, Queue, Received};
 
@@ -12,9 +15,6 @@ use super::keeper::{self, ATTEMPT, Ending, Event, Order, Surroundings};
 use super::start::Job;
 use super::terminal::Terminal;
 use super::{descendants, inherited};
-use crate::channel::{Channel, fork_with_channel, wait_for_input};
-use crate::error::{Context, Error};
-use crate::scratch::Scratches;
 
 /// Why there is no [`Ending`].
 pub(super) enum Failure {
@@ -96,12 +96,19 @@ impl Front {
         job: &Job<'_>,
         mut scratches: Option<&mut Scratches>,
     ) -> Result<Box<Ending>, Failure> {
+        let scratch_settings = job.setup.for_scratch();
         loop {
             self.terminal.as_ref().map(Terminal::follow_job);
             // The reason is reported when the scratch is finished.
-            if scratches.as_mut().is_some_and(|scratches| scratches.check(job.setup).is_err()) {
+            if scratches
+                .as_mut()
+                .is_some_and(|scratches| scratches.check(&scratch_settings).is_err())
+            {
                 self.keeper.send(&Order::Kill);
                 scratches = None;
+            }
+            if let (Some(scratches), Some(tell)) = (&mut scratches, job.setup.tell) {
+                scratches.take_notices().iter().for_each(|notice| tell(notice));
             }
             let next_looks = [
                 self.terminal.as_ref().and_then(Terminal::next_look),

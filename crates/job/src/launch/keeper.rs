@@ -14,6 +14,9 @@ use rustix::process::{
     set_parent_process_death_signal, setpgid, wait,
 };
 use serde::{Deserialize, Serialize};
+use unladen_host::channel::{Channel, fork_with_channel, wait_for_input};
+use unladen_host::{Context, Result};
+use unladen_scratch::{Doubt, JobResult, View};
 use unladen_sys::signal::{self, Inherited, Origin, Queue, Received};
 use unladen_sys::{descriptors, process};
 
@@ -22,10 +25,7 @@ use super::group::{Grouping, Relay};
 use super::start::Job;
 use super::stragglers::{self, Writers};
 use super::witness::Witness;
-use crate::channel::{Channel, fork_with_channel, wait_for_input};
-use crate::error::{Context, Result};
 use crate::report::{Exit, Survivor};
-use crate::scratch::{Doubt, JobResult, View};
 use crate::supervisor::{Summary, Supervisor};
 use crate::work::Work;
 

@@ -23,13 +23,14 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
 
+use unladen_host::{Error, Result};
+use unladen_scratch::Scratches;
+
 use self::front::Failure;
 use self::start::{Body, Job, Step};
-use crate::error::{Error, Result};
 use crate::flush::{self, WholeFlush};
 use crate::plan::{Flush, Plan};
 use crate::report::Report;
-use crate::scratch::Scratches;
 use crate::setup::{Decision, Setup};
 
 /// Programs that work only as PID 1, and reap orphans themselves.
@@ -54,6 +55,12 @@ impl Launch {
         &self.notices
     }
 
+    /// Has `tell` say at once what comes up while the job runs, in place of the report.
+    pub fn telling(mut self, tell: fn(&str)) -> Self {
+        self.setup.tell = Some(tell);
+        self
+    }
+
     /// Replaces this process with `command` if there is nothing to supervise, and otherwise is
     /// [`supervise`](Self::supervise).
     pub fn run(self, command: &[OsString]) -> Result<Report, Error> {
@@ -74,7 +81,8 @@ impl Launch {
         supervise(&Job::new(&self.setup, Body::Command(command)))
     }
 
-    pub(crate) fn supervise_with(self, command: &[OsString], step: Step<'_>) -> Result<Report> {
+    /// [`supervise`](Self::supervise), with a `step` that the job's process takes before it changes user.
+    pub fn supervise_with(self, command: &[OsString], step: Step<'_>) -> Result<Report> {
         supervise(&Job::new(&self.setup, Body::Command(command)).with_first_step(step))
     }
 
@@ -94,7 +102,8 @@ fn supervise(job: &Job<'_>) -> Result<Report> {
     let setup = job.setup;
     let started = Instant::now();
     let whole_flush = setup.flushes_everything().then(WholeFlush::before_job);
-    let mut scratches = Scratches::mount(setup)?;
+    let scratch_settings = setup.for_scratch();
+    let mut scratches = Scratches::mount(&scratch_settings)?;
     let ending = match front::attend(job, scratches.as_mut()) {
         Ok(ending) => ending,
         Err(Failure::NotStarted(error)) => return Err(error),
@@ -115,7 +124,7 @@ fn supervise(job: &Job<'_>) -> Result<Report> {
         return Ok(report);
     }
     if let Some(scratches) = scratches {
-        scratches.finish(setup, ending.result, &mut report);
+        report.add_scratch(scratches.finish(&scratch_settings, report.status(), ending.result));
     }
     let summary = ending.summary;
     report.work = ending.work;

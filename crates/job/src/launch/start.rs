@@ -4,19 +4,19 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
+use unladen_host::user::User;
+use unladen_host::{Context, Error, Result};
 use unladen_sys::{descriptors, process, startup};
 
 use super::inherited;
-use crate::error::{Context, Error, Result};
 use crate::setup::{Limits, Setup};
 use crate::supervisor::filter;
-use crate::user::User;
 
 /// Variables by which systemd addresses one process. If that was unladen, it is now the job.
 const ADDRESSED_BY_PID: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 
 /// Something that the job's process does to itself while it has unladen's privileges.
-pub(crate) type Step<'a> = &'a dyn Fn() -> Result<()>;
+pub type Step<'a> = &'a dyn Fn() -> Result<()>;
 
 /// What the job's process does once it is set up.
 #[derive(Clone, Copy)]

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, statat};
+use unladen_host::procfs::{Procfs, Status};
 
 use super::descendants;
-use crate::procfs::{Procfs, Status};
 
 /// Processes that have written nothing to a kept path for this long are taken for daemons.
 const QUIET_FOR: Duration = Duration::from_secs(1);

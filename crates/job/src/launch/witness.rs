@@ -13,9 +13,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
 use serde::{Deserialize, Serialize};
+use unladen_host::channel::{Channel, fork_with_channel};
 use unladen_sys::{descriptors, process, signal};
-
-use crate::channel::{Channel, fork_with_channel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Reach {

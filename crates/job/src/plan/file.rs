@@ -6,9 +6,9 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 use toml_writer::ToTomlValue;
+use unladen_host::{Context, Error, Result, spelling};
 
-use super::{Plan, Scratch, spelling};
-use crate::error::{Context, Error, Result};
+use super::{Plan, Scratch};
 
 const MOST_BYTES: u64 = 1 << 20;
 
@@ -53,7 +53,7 @@ pub(super) fn read(path: &Path) -> Result<Plan> {
 /// A key is a flag without its dashes, and a repeated flag is an array.
 pub(super) fn write(plan: &Plan) -> Result<String> {
     let flags = plan.to_flags();
-    let flags: Vec<_> = flags.iter().map(|flag| super::utf8(flag)).collect::<Result<_>>()?;
+    let flags: Vec<_> = flags.iter().map(|flag| spelling::utf8(flag)).collect::<Result<_>>()?;
     let entries: Vec<_> = flags
         .iter()
         .map(|flag| match flag.trim_start_matches('-').split_once('=') {

@@ -3,26 +3,22 @@
 mod file;
 mod nofile;
 mod owners;
-mod scratch;
-pub(crate) mod size;
-mod spelling;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use unladen_host::{Error, Result, spelling};
+pub use unladen_scratch::{Scratch, Store};
+
 pub use nofile::Nofile;
 pub use owners::OwnerUids;
-pub use scratch::{Scratch, Store};
-
-use crate::error::{Context, Error, Result};
 
 /// The changes to make for one job. The default changes nothing.
 ///
 /// Each field is the `unladen run` option of the same name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Plan {
     /// Shortens sweeps, defers flushes and caps a huge open-files limit, unless those are set.
     pub fast: bool,
@@ -134,7 +130,6 @@ impl Plan {
 /// What becomes of a job's flushes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Flush {
     /// They are real.
     #[default]
@@ -162,10 +157,6 @@ impl fmt::Display for Flush {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(spelling::word_for(self, &Self::WORDS))
     }
-}
-
-fn utf8(word: &OsStr) -> Result<&str> {
-    word.to_str().ok_or("it is not UTF-8").context(format_args!("cannot read {word:?}"))
 }
 
 #[cfg(test)]

@@ -4,11 +4,10 @@ use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{Context, Error, Result};
+use unladen_host::{Context, Error, Result, spelling};
 
 /// The open-files limits that a job is to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Nofile {
     /// Those of unladen itself.
     Keep,
@@ -66,7 +65,7 @@ pub(super) fn from_environment(get: impl Fn(&str) -> Option<OsString>) -> Result
     let Some((name, value)) = set("UNLADEN_NOFILE").or_else(|| set("BB_LIMIT_NOFILE")) else {
         return Ok(None);
     };
-    super::utf8(&value).and_then(str::parse).map(Some).context(format_args!("in {name}"))
+    spelling::utf8(&value).and_then(str::parse).map(Some).context(format_args!("in {name}"))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{Error, Result};
+use unladen_host::{Error, Result};
 
 /// Lower ones belong to the system and to people.
 const LOWEST: u32 = 65_536;

@@ -4,15 +4,16 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 
+use unladen_host::Error;
+use unladen_host::user::User;
+
 use super::host::{Host, ListenerObstacle};
 use super::{Decision, Limits};
-use crate::error::Error;
 use crate::plan::{Flush, Nofile, Plan, Scratch, Store};
 use crate::supervisor::KNOWN_SWEEPERS;
-use crate::user::User;
 
 /// No less than an ordinary systemd host gives.
-pub(crate) const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };
+pub const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };
 
 /// `--fast` lowers no limit to less than this: the kernel's default `fs.nr_open`, which is enough
 /// for any job that passes on an ordinary host.

@@ -11,16 +11,16 @@ use rustix::thread::{
     set_no_new_privs,
 };
 use serde::{Deserialize, Serialize};
+use unladen_host::channel::fork_with_channel;
+use unladen_host::kernel;
+use unladen_host::mounts::Mounts;
+use unladen_host::procfs::Procfs;
+use unladen_host::user::{User, with_rights_of};
 use unladen_sys::flush;
 use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 
 use super::Limits;
-use crate::channel::fork_with_channel;
-use crate::kernel;
-use crate::mounts::Mounts;
 use crate::plan::{Flush, Plan};
-use crate::procfs::Procfs;
-use crate::user::{User, with_rights_of};
 
 /// The inode number that the kernel fixes for it.
 const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
@@ -181,4 +181,10 @@ fn on_scratch(paths: Vec<&PathBuf>) -> Vec<PathBuf> {
     let mounts = if paths.is_empty() { Mounts::default() } else { Mounts::ours_if_readable() };
     let is_scratch = |path: &&PathBuf| mounts.containing(path).is_some_and(|m| m.is_scratch);
     paths.into_iter().filter(is_scratch).cloned().collect()
+}
+
+/// Whether an enclosing run already skips flushes or shortens sweeps.
+pub fn has_outer_run() -> bool {
+    let outer = Outer::probe();
+    outer.drops_flushes || outer.supervisor.is_some()
 }

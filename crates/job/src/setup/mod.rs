@@ -6,15 +6,16 @@ mod paths;
 
 use std::path::PathBuf;
 
-pub(crate) use decide::AUTO;
-pub(crate) use host::{Outer, OuterSupervisor};
+use unladen_host::Error;
+use unladen_host::user::User;
 
-use crate::error::Error;
 use crate::plan::{Flush, OwnerUids, Plan, Scratch};
-use crate::user::User;
+pub use decide::AUTO;
+pub(crate) use host::OuterSupervisor;
+pub use host::has_outer_run;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Limits {
+pub struct Limits {
     pub soft: u64,
     pub hard: u64,
 }
@@ -47,9 +48,22 @@ pub(crate) struct Setup {
     pub own_group: bool,
     /// The job gets our environment as it is, even with a `user`.
     pub keeps_environment: bool,
+    /// Tells the user something while the job runs. Otherwise that waits for the report.
+    pub tell: Option<fn(&str)>,
 }
 
 impl Setup {
+    pub fn for_scratch(&self) -> unladen_scratch::Settings {
+        unladen_scratch::Settings {
+            scratch: self.scratch.clone(),
+            keep: self.keep.clone(),
+            keep_on_failure: self.keep_on_failure,
+            user: self.user.clone(),
+            needs_user_namespace: self.needs_user_namespace,
+            is_init: self.is_init,
+        }
+    }
+
     pub fn listens(&self) -> bool {
         self.flush == Flush::Defer || !self.sweepers.is_empty()
     }

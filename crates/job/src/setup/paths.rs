@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{Context, Error, Result};
+use unladen_host::{Context, Error, Result};
+
 use crate::plan::{Plan, Scratch};
 
 /// How many dangling links are followed, each leading to the next.

@@ -20,13 +20,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, WaitStatus};
+use unladen_host::access::Access;
+use unladen_host::kernel;
 use unladen_sys::restart;
 use unladen_sys::seccomp::{Call, Trapped};
 use unladen_sys::trace::{self, Stop};
 
 use super::{WITHOUT_SUPERVISOR, filter, lock};
-use crate::access::Access;
-use crate::kernel;
 
 /// The kernel does not say whose call was interrupted, so the latest callers are the suspects.
 const MOST_SUSPECTS: usize = 8;

@@ -15,19 +15,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
+use unladen_host::{Context, Error};
 use unladen_sys::flush::{CATCH_UP, QUESTION};
 use unladen_sys::seccomp::{Answer, Call, Listener, Notification, Trapped};
 
-pub(crate) use filter::filter;
-pub use sweeps::{KNOWN_SWEEPERS, SMALLEST_TOLD};
-
 use self::interruptions::Interruptions;
 use self::sweeps::Sweeps;
-use crate::error::{Context, Error};
 use crate::flush::{self, Backlog, Deferrer};
 use crate::inspector::Inspector;
 use crate::plan::Flush;
 use crate::setup::{OuterSupervisor, Setup};
+pub(crate) use filter::filter;
+pub use sweeps::{KNOWN_SWEEPERS, SMALLEST_TOLD};
 
 /// What the supervisor has done.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

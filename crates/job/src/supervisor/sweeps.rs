@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use unladen_host::program;
 use unladen_sys::seccomp::{Answer, Call, Trapped};
 
 use crate::inspector::{Inspector, Memory};
-use crate::program;
 use crate::setup::Limits;
 
 /// Programs that ask for the limit in order to loop up to it, librpm's front ends included.

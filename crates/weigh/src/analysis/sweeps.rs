@@ -1,7 +1,7 @@
 //! Telling a sweep from the sentinels that a thread probes, and working out what it cost.
 
 use serde::{Deserialize, Serialize};
-use unladen_job::internal::{AUTO_LIMITS, SMALLEST_TOLD};
+use unladen_job::{AUTO_LIMITS, SMALLEST_TOLD};
 
 use super::period::Interval;
 use crate::event::{Calibration, Probe, SweepCall};
@@ -110,8 +110,8 @@ impl Run {
         let left_by_remedy = match bound {
             // The sentinels below the lowest were open, and a short sweep covers those.
             Bound::Asked => SMALLEST_TOLD.max(lowest + 1),
-            Bound::Heard if top <= soft + 1 => AUTO_LIMITS.0,
-            Bound::Heard => AUTO_LIMITS.1,
+            Bound::Heard if top <= soft + 1 => AUTO_LIMITS.soft,
+            Bound::Heard => AUTO_LIMITS.hard,
             Bound::Fixed => 0,
         };
 

@@ -4,7 +4,7 @@
 //! after that command has ended. The helpers that it runs meanwhile are part of it.
 
 use serde::{Deserialize, Serialize};
-use unladen_job::internal::base_name;
+use unladen_host::program::base_name;
 
 use super::period::{Image, Interval, Period, length};
 use super::tally::Nature;

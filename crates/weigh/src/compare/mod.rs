@@ -10,7 +10,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
-use unladen_job::{Error, Plan};
+use unladen_host::Error;
+use unladen_job::Plan;
 
 use self::run::{Outcome, Run, Stage};
 
@@ -18,7 +19,6 @@ const MOST_NOTICES: usize = 100;
 
 /// A job to time, and how.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Trial {
     /// The plan to test. The baseline shares only its `user`.
     pub plan: Plan,
@@ -65,14 +65,12 @@ pub struct Comparison {
 
 /// Why a trial stopped.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum CompareError {
     /// A command could not be started.
     #[error(transparent)]
     NotStarted(Error),
     /// A command failed, so times would mean nothing.
     #[error("{what} failed ({status}), so nothing was compared")]
-    #[non_exhaustive]
     Failed {
         /// Which command, and on which side.
         what: String,

@@ -21,11 +21,9 @@ use std::time::Duration;
 use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use serde::{Deserialize, Serialize};
-use unladen_job::internal::{
-    Channel, Context, PrivateCopies, Work, fork_with_channel, run_in_own_group, shell_command,
-    wait_for_input,
-};
-use unladen_job::{Error, Launch, Plan};
+use unladen_host::channel::{Channel, fork_with_channel, wait_for_input};
+use unladen_host::{Context, Error};
+use unladen_job::{Launch, Plan, PrivateCopies, Work, run_in_own_group, shell_command};
 
 const ATTEMPT: &str = "cannot start a run";
 const REMEMBERED_BYTES: usize = 4096;

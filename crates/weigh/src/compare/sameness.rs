@@ -2,7 +2,7 @@
 //!
 //! The usual cause is a first run that builds something, and later ones that find it done.
 
-use unladen_job::internal::Work;
+use unladen_job::Work;
 
 use super::statistics::median;
 use crate::units::seconds;

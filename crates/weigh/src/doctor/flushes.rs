@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
-use unladen_job::Error;
-use unladen_job::internal::Context;
+use unladen_host::{Context, Error};
 
 use super::Outcome;
 use super::probe::{repeat, time, try_within};
@@ -22,7 +21,7 @@ const PATIENCE: f64 = LONGEST_SECONDS + 1.0;
 
 pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     let attempt = format!("cannot time flushes in {}", directory.display());
-    if unladen_job::internal::has_outer_run() {
+    if unladen_job::has_outer_run() {
         return Err("an outer run may be skipping them").advise(attempt, "start doctor outside it");
     }
     let times = try_within(PATIENCE, &attempt, || {

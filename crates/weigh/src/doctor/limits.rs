@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use rustix::process::{Resource, getrlimit};
-use unladen_job::Error;
-use unladen_job::internal::AUTO_LIMITS;
+use unladen_host::Error;
+use unladen_job::AUTO_LIMITS;
 use unladen_sys::descriptors::is_open;
 
 use super::Outcome;
@@ -85,7 +85,7 @@ fn judge(soft: Sweep, hard: Sweep, manager: &Manager) -> Outcome {
             false => format!("a sweep to the {which} limit of {limit} takes {time}"),
         }
     };
-    let lower = (soft.limit.min(AUTO_LIMITS.0), hard.limit.min(AUTO_LIMITS.1));
+    let lower = (soft.limit.min(AUTO_LIMITS.soft), hard.limit.min(AUTO_LIMITS.hard));
     let savings = [cost(soft, soft.limit - lower.0), cost(hard, hard.limit - lower.1)];
     let (which, worst, saving) = if savings[0] >= savings[1] {
         ("soft", soft, savings[0])

@@ -13,15 +13,13 @@ mod sudo;
 use std::path::Path;
 
 use serde::Serialize;
-use unladen_job::Error;
-use unladen_job::internal::Context;
+use unladen_host::{Context, Error};
 
 pub use self::signals::Throughput;
 use crate::finding::Finding;
 
 /// What was found on this host. Serialised, it is the document that `unladen doctor --json` writes.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Checkup {
     schema: u32,
     /// Costliest first, each for one occurrence of its cost.
@@ -36,7 +34,6 @@ pub struct Checkup {
 
 /// One probe's account of itself.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Check {
     /// `open-files`, `flushes`, `sudo`, `rootwrap`, `signal-throughput` or `signal-starvation`.
     pub name: &'static str,
@@ -49,7 +46,6 @@ pub struct Check {
 /// What a [`Check`] comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Verdict {
     /// There is no cost, or none beyond noise.
     NoActionNeeded,
@@ -61,7 +57,6 @@ pub enum Verdict {
 
 /// Whether one of unladen's remedies works on this kernel, with these privileges.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Remedy {
     /// The words that follow `unladen`.
     pub command: &'static str,

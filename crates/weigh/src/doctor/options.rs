@@ -1,6 +1,7 @@
 //! Which of unladen's remedies this kernel and these privileges allow, found by rehearsing each.
 
-use unladen_job::{Error, Flush, Nofile, Plan, Scratch, preview};
+use unladen_host::Error;
+use unladen_job::{Flush, Nofile, Plan, Scratch, preview};
 
 use super::Remedy;
 use super::probe::within;

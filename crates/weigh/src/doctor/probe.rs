@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, setsid, waitpid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use unladen_job::Error;
-use unladen_job::internal::{Context, fork_with_channel};
+use unladen_host::channel::fork_with_channel;
+use unladen_host::{Context, Error};
 use unladen_sys::{descriptors, process, signal};
 
 /// As [`try_within`], where taking too long is an error.

@@ -5,8 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use unladen_job::Error;
-use unladen_job::internal::Context;
+use unladen_host::{Context, Error};
 
 use super::Outcome;
 use super::probe::{repeat, silent, time, try_within, within};

@@ -3,8 +3,7 @@
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
-use unladen_job::Error;
-use unladen_job::internal::Context;
+use unladen_host::{Context, Error};
 use unladen_sys::network::count_interfaces;
 
 use super::Outcome;

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use unladen_job::internal::KNOWN_SWEEPERS;
-use unladen_job::{Flush, Nofile, Plan};
+use unladen_job::{Flush, KNOWN_SWEEPERS, Nofile, Plan};
 
 use crate::analysis::{Bound, Cause, DISK_BYTES_PER_SECOND, Nature, Style};
 use crate::event::SweepCall;

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use rustix::fs::{MemfdFlags, fsync, memfd_create};
-use unladen_job::Error;
-use unladen_job::internal::{Channel, Context, fork_with_channel};
+use unladen_host::channel::{Channel, fork_with_channel};
+use unladen_host::{Context, Error};
 use unladen_sys::descriptors::is_open;
 
 use super::follower::Follower;

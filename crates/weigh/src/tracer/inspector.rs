@@ -7,7 +7,9 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, StatxFlags, statx};
 use rustix::process::Pid;
-use unladen_job::internal::{Access, DeferForecast, script_position};
+use unladen_host::access::Access;
+use unladen_host::program::script_position;
+use unladen_job::DeferForecast;
 use unladen_sys::seccomp::Call;
 use unladen_sys::trace::{self, Invocation};
 

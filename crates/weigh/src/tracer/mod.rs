@@ -18,8 +18,9 @@ use std::os::fd::{AsFd, AsRawFd};
 use rustix::process::{PTracer, Pid, getpid, set_ptracer, setsid};
 use rustix::thread::{CapabilitySet, capabilities, no_new_privs, set_no_new_privs};
 use serde::{Deserialize, Serialize};
-use unladen_job::Error;
-use unladen_job::internal::{Channel, Context, Procfs, fork_with_channel};
+use unladen_host::channel::{Channel, fork_with_channel};
+use unladen_host::procfs::Procfs;
+use unladen_host::{Context, Error};
 use unladen_sys::{descriptors, process, signal};
 
 use self::follower::Follower;

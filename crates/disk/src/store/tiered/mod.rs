@@ -10,13 +10,14 @@ use std::io::{self, PipeWriter};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use unladen_host::sync::Lock;
+
 pub use self::ram::{Ram, kept_for_the_hot};
 use super::Source;
 use super::blocks::{Blocks, relative};
 use super::medium::{Medium, Shelf};
 use super::memory::MemoryShelf;
 use super::unnamed::{FileShelf, UnnamedFile};
-use crate::sync::Lock;
 
 pub struct Tiered {
     pub ram: Arc<Ram>,

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
+use unladen_host::sync::Lock;
+
 use super::Tiers;
 use crate::store::CHUNK;
-use crate::sync::Lock;
 
 pub struct Ram {
     size: usize,

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 use serde::{Deserialize, Serialize};
-use unladen_job::internal::{Channel, Context, Procfs, enter_own_accounting, fork_with_channel};
-use unladen_job::{Error, Launch, OwnerUids, Plan};
+use unladen_host::channel::{Channel, fork_with_channel};
+use unladen_host::procfs::Procfs;
+use unladen_host::{Context, Error};
+use unladen_job::{Launch, OwnerUids, Plan, enter_own_accounting};
 use unladen_sys::process::{Namespace, unshare};
 use unladen_sys::{descriptors, signal};
 
@@ -85,8 +87,7 @@ fn set_up(owner: Owner, room: Option<u64>) -> Result<(), Error> {
         let _ = unshare(Namespace::User);
         return Ok(());
     }
-    let mut plan = Plan::default();
-    plan.own_accounting = true;
+    let plan = Plan { own_accounting: true, ..Plan::default() };
     Launch::prepare(&plan).and_then(|_| enter_own_accounting(OwnerUids::default()))
 }
 

@@ -3,7 +3,7 @@
 mod container;
 
 use serde::{Deserialize, Serialize};
-use unladen_job::Error;
+use unladen_host::Error;
 
 use self::container::{Container, Owner, Task};
 use super::Outcome;
@@ -26,7 +26,6 @@ const REMEDY: &str = "unladen run --own-accounting -- COMMAND";
 
 /// How many signals a second each container sends itself: the median of several rounds.
 #[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Throughput {
     /// How many did so at once.
     pub containers: usize,

@@ -1,0 +1,172 @@
+//! The connections that a server has, and whether it takes another.
+//!
+//! Those still in their handshake are counted apart, so they use up no place of a working client.
+//! When there are too many of them, the oldest makes way.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::net::{Shutdown, shutdown};
+use unladen_host::sync::{Lock, wait};
+use unladen_nbd::{Claim, Refusal};
+
+use crate::counters::Counters;
+
+/// No handshake makes way before this, so that a rush of sound clients all get in.
+const PROTECTED_FOR: Duration = Duration::from_millis(500);
+const SUPERSEDED_END_WITHIN: Duration = Duration::from_secs(2);
+
+pub struct Connections {
+    most_admitted: usize,
+    most_greeting: usize,
+    table: Mutex<Table>,
+    departure: Condvar,
+    refusals: AtomicU64,
+}
+
+#[derive(Default)]
+struct Table {
+    accepted: u64,
+    /// By number, and so by age.
+    greeting: BTreeMap<u64, Entry>,
+    admitted: BTreeMap<u64, Entry>,
+    /// The sum of those that have ended.
+    ended: Counters,
+}
+
+struct Entry {
+    socket: Arc<OwnedFd>,
+    counters: Arc<Counters>,
+    since: Instant,
+    is_dismissed: Arc<AtomicBool>,
+    claim: Option<Claim>,
+}
+
+/// One connection's place.
+pub struct Ticket {
+    connections: Arc<Connections>,
+    pub number: u64,
+    pub socket: Arc<OwnedFd>,
+    pub counters: Arc<Counters>,
+    is_dismissed: Arc<AtomicBool>,
+}
+
+impl Entry {
+    fn dismiss(&self) {
+        self.is_dismissed.store(true, Relaxed);
+        let _ = shutdown(&self.socket, Shutdown::Both);
+    }
+
+    fn is_superseded_by(&self, new: Claim) -> bool {
+        self.claim.is_some_and(|old| old.client == new.client && old.generation < new.generation)
+    }
+}
+
+/// The connections at one moment.
+pub struct Census {
+    pub admitted: usize,
+    pub greeting: usize,
+    pub accepted: u64,
+    pub refusals: u64,
+    pub requests: Counters,
+}
+
+impl Connections {
+    pub fn new(most_admitted: usize, most_greeting: usize) -> Self {
+        let (table, departure, refusals) = Default::default();
+        Self { most_admitted, most_greeting, table, departure, refusals }
+    }
+
+    pub fn has_room_to_greet(&self) -> bool {
+        self.table.locked().greeting.len() < self.most_greeting
+    }
+
+    /// Hangs up on the oldest handshake, if it has had its chance. Its thread then frees the place.
+    pub fn make_way(&self) {
+        let table = self.table.locked();
+        let oldest = table.greeting.values().find(|entry| !entry.is_dismissed.load(Relaxed));
+        oldest
+            .filter(|oldest| oldest.since.elapsed() > PROTECTED_FOR)
+            .inspect(|oldest| oldest.dismiss());
+    }
+
+    pub fn enter(self: &Arc<Self>, socket: OwnedFd) -> Ticket {
+        let table = &mut *self.table.locked();
+        table.accepted += 1;
+        let (counters, is_dismissed) = Default::default();
+        let (connections, number, socket) = (self.clone(), table.accepted, Arc::new(socket));
+        let ticket = Ticket { connections, number, socket, counters, is_dismissed };
+        let entry = Entry {
+            socket: ticket.socket.clone(),
+            counters: ticket.counters.clone(),
+            since: Instant::now(),
+            is_dismissed: ticket.is_dismissed.clone(),
+            claim: None,
+        };
+        table.greeting.insert(number, entry);
+        ticket
+    }
+
+    pub fn count_refusal(&self) {
+        self.refusals.fetch_add(1, Relaxed);
+    }
+
+    /// Shuts every socket down as `how` says, and waits for the threads to notice.
+    pub fn hang_up(&self, how: Shutdown, patience: Duration) {
+        let table = self.table.locked();
+        for entry in table.greeting.values().chain(table.admitted.values()) {
+            let _ = shutdown(&entry.socket, how);
+        }
+        // A handshake that has failed has yet to say why.
+        let has_any = |table: &mut Table| !table.admitted.is_empty() || !table.greeting.is_empty();
+        drop(self.departure.wait_timeout_while(table, patience, has_any));
+    }
+
+    pub fn census(&self) -> Census {
+        let (table, requests) = (self.table.locked(), Counters::default());
+        requests.absorb(&table.ended);
+        table.admitted.values().for_each(|entry| requests.absorb(&entry.counters));
+        let (admitted, greeting) = (table.admitted.len(), table.greeting.len());
+        let (accepted, refusals) = (table.accepted, self.refusals.load(Relaxed));
+        Census { admitted, greeting, accepted, refusals, requests }
+    }
+}
+
+impl Ticket {
+    /// Gives up the handshake's place for a lasting one, once those that `claim` replaces have gone.
+    pub fn admit(&self, claim: Option<Claim>) -> Result<(), Refusal> {
+        let (mut table, most) = (self.connections.table.locked(), self.connections.most_admitted);
+        let deadline = Instant::now() + SUPERSEDED_END_WITHIN;
+        let is_old = |entry: &&Entry| claim.is_some_and(|claim| entry.is_superseded_by(claim));
+        while table.admitted.values().filter(is_old).inspect(|old| old.dismiss()).count() > 0 {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Err(Refusal::Policy("this client's old connections are still busy".into()));
+            };
+            table = wait(&self.connections.departure, table, Some(left));
+        }
+        if table.admitted.len() >= most {
+            return Err(Refusal::Policy(format!("the server has its --max-connections of {most}")));
+        }
+        let entry = table.greeting.remove(&self.number).map(|entry| Entry { claim, ..entry });
+        table.admitted.extend(entry.map(|entry| (self.number, entry)));
+        Ok(())
+    }
+
+    /// If so, requests that have arrived must not be served.
+    pub fn is_dismissed(&self) -> bool {
+        self.is_dismissed.load(Relaxed)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut table = self.connections.table.locked();
+        table.greeting.remove(&self.number);
+        table.admitted.remove(&self.number);
+        table.ended.absorb(&self.counters);
+        self.connections.departure.notify_all();
+    }
+}
