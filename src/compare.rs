@@ -121,11 +121,14 @@ fn label(side: Side) -> &'static str {
 }
 
 fn summary(comparison: &Comparison) -> String {
-    let (baseline, planned) = (comparison.baseline_seconds, comparison.planned_seconds);
+    let baseline = comparison.baseline_seconds;
+    let planned = comparison.planned_seconds;
     let row = |side, median, times: &[f64]| {
         let fastest = seconds(times.iter().copied().fold(f64::INFINITY, f64::min));
         let slowest = seconds(times.iter().copied().fold(0.0, f64::max));
-        let (label, median, runs) = (label(side), seconds(median), times.len());
+        let label = label(side);
+        let median = seconds(median);
+        let runs = times.len();
         format!("{label:16}  {median:>9}  median of {runs}, from {fastest} to {slowest}")
     };
     let gap = seconds((baseline - planned).abs());

@@ -75,7 +75,9 @@ pub fn attach(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 fn announce(device: &Device) -> anyhow::Result<()> {
-    let (size, server, path) = (show_size(device.size), &device.server, device.path.display());
+    let size = show_size(device.size);
+    let server = &device.server;
+    let path = device.path.display();
     let connections = counted(device.connections as u64, "connection");
     messages::notice(format_args!("{size} of {server} is attached over {connections}"));
     messages::print(format_args!("{path}\n")).with_context(|| format!("the device is {path}"))

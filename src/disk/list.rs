@@ -63,7 +63,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 fn describe(server: &LiveServer) -> String {
-    let (uris, pid) = (inert(server.uris.join(" and ")), server.pid);
+    let uris = inert(server.uris.join(" and "));
+    let pid = server.pid;
     let quota =
         server.quota_bytes.map(|quota| format!(" of {}", show_size(quota))).unwrap_or_default();
     let stored = show_size(server.stored_bytes);

@@ -163,8 +163,8 @@ impl Parameters {
 }
 
 fn memory(parameters: &mut Parameters, storage: &mut Storage) -> Result<()> {
-    let (size, allocator) =
-        (parameters.size(), parameters.one_of("allocator", &["sparse", "malloc"]));
+    let size = parameters.size();
+    let allocator = parameters.one_of("allocator", &["sparse", "malloc"]);
     storage.size = Some(allocator.and(size)?);
     Ok(())
 }

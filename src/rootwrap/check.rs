@@ -29,7 +29,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         [Severity::Error, Severity::Warning, Severity::Difference].map(count);
     if let Some(path) = &options.json {
         let finding = |Finding { severity, problem }: &Finding| {
-            let (file, line) = (problem.file().to_string_lossy(), problem.line());
+            let file = problem.file().to_string_lossy();
+            let line = problem.line();
             json!({"severity": severity, "file": file, "line": line, "message": problem.text()})
         };
         let findings: Vec<_> = report.findings.iter().map(finding).collect();
@@ -38,7 +39,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     if !takes_stdout(options.json.as_deref()) {
         let lines: String = report.findings.iter().map(line).collect();
-        let (filters, files) = (report.filters, report.files);
+        let filters = report.filters;
+        let files = report.files;
         messages::print(format!(
             "{lines}Filters: {filters}. Files: {files}. Errors: {errors}. Warnings: {warnings}. \
              Differences from oslo.rootwrap: {differences}.\n"

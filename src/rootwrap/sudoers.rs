@@ -26,7 +26,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let made =
         audit::sudoers(&policy, user.as_deref().unwrap_or(STAND_IN)).map_err(anyhow::Error::msg)?;
     messages::print(made.text)?;
-    let (exact, all) = (made.exact, made.exact + made.left_out);
+    let exact = made.exact;
+    let all = made.exact + made.left_out;
     messages::notice(format_args!(
         "{exact} of {all} filters have a rule; comments list the others"
     ));

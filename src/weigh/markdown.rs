@@ -61,7 +61,8 @@ fn fence(text: &str, fewest: usize) -> String {
 
 fn span(text: &str) -> String {
     let text = shortened(text);
-    let (fence, pad) = (fence(&text, 1), if text.contains('`') { " " } else { "" });
+    let fence = fence(&text, 1);
+    let pad = if text.contains('`') { " " } else { "" };
     format!("{fence}{pad}{text}{pad}{fence}")
 }
 

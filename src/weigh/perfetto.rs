@@ -15,7 +15,8 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     write!(out, "{{\"traceEvents\":[\n{title}")?;
     let mut tracks = Tracks::default();
     for row in &timeline.rows {
-        let (start, end) = (microseconds(row.start), microseconds(row.end));
+        let start = microseconds(row.start);
+        let end = microseconds(row.end);
         let track = tracks.assign(row.process, start, end);
         let slice = |name: &str, category: &str, start: u64, end: u64| {
             let duration = end.saturating_sub(start);
@@ -28,7 +29,8 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
         write!(out, ",\n{process}")?;
         for span in &row.spans {
             if let Some(kind) = span.cost {
-                let (start, end) = (microseconds(span.start), microseconds(span.end));
+                let start = microseconds(span.start);
+                let end = microseconds(span.end);
                 write!(out, ",\n{}", slice(kind.name(), "cost", start, end))?;
             }
         }

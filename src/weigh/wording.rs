@@ -35,7 +35,8 @@ pub fn overview(weighing: &Weighing) -> String {
 /// The findings worth reading, and a sentence about any others.
 pub fn ranked(weighing: &Weighing) -> (Vec<&Finding>, Option<String>) {
     let time = |finding: &Finding| finding.seconds.unwrap_or(0.0);
-    let (mut shown, mut others) = (Vec::new(), Vec::new());
+    let mut shown = Vec::new();
+    let mut others = Vec::new();
     for finding in &weighing.findings {
         let saves_nothing = finding.likely_saving_seconds.is_some_and(|s| s < time(finding) / 10.0);
         let is_trifling = time(finding) < weighing.seconds * SMALLEST_RANKED
@@ -95,7 +96,8 @@ pub fn conclusion(weighing: &Weighing) -> (String, Option<&str>) {
     };
     let estimate = format!("Estimated saving: {}.", seconds(weighing.likely_saving_seconds));
     let measured = comparison.baseline_seconds - comparison.planned_seconds;
-    let (gap, speedup) = (seconds(measured.abs()), comparison.speedup);
+    let gap = seconds(measured.abs());
+    let speedup = comparison.speedup;
     match (comparison.significant, measured > 0.0) {
         (true, true) => {
             (format!("{estimate} Measured: {gap} ({speedup:.2}× as fast), with"), Some(run))

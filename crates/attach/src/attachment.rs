@@ -15,7 +15,7 @@ use crate::dial::Dialler;
 use crate::helper::{self, Event, Helper};
 use crate::kernel::Kernel;
 use crate::stop::{self, Stop};
-use crate::supervisor::{Reached, Supervisor, Wishes};
+use crate::supervisor::{Options, Reached, Supervisor};
 
 const MOST_CONNECTIONS: usize = 64;
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -80,14 +80,15 @@ impl Attachment {
         )?;
         refuse_if(self.timeout > Some(LONGEST_PATIENCE), "--timeout must be at most 30 days")?;
         let index = self.device.as_deref().map(index_of).transpose()?;
-        let (kernel, server) = (Kernel::open()?, uri.server());
+        let kernel = Kernel::open()?;
+        let server = uri.server();
         let reached = Reached::new(Dialler::new(uri.anchored()?)?)?;
         let mut shown = reached.connection.offer.clone();
         if self.readonly {
             shown.make_read_only();
         }
-        let wishes = Wishes { index, connections: self.connections, patience: self.timeout };
-        let supervisor = Supervisor::start(kernel, reached, &shown, &wishes)?;
+        let options = Options { index, connections: self.connections, patience: self.timeout };
+        let supervisor = Supervisor::start(kernel, reached, &shown, &options)?;
         let device = supervisor.device(server);
         if self.connections > Some(device.connections) {
             notice(format!("the server allows only {} of the connections", device.connections));
@@ -101,8 +102,10 @@ impl Attachment {
 
 /// Flushes a device and releases it. With `force` it may be mounted, and is not flushed.
 pub fn detach(device: &Path, force: bool) -> Result<()> {
-    let (index, kernel) = (index_of(device)?, Kernel::open()?);
-    let (path, attempt) = (node(index), format!("cannot detach {}", device.display()));
+    let index = index_of(device)?;
+    let kernel = Kernel::open()?;
+    let path = node(index);
+    let attempt = format!("cannot detach {}", device.display());
     let status = PathBuf::from(format!("/sys/block/nbd{index}/pid"));
     refuse_if(
         Path::new("/sys/block").exists() && !status.exists(),

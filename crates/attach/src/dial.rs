@@ -180,7 +180,8 @@ fn ask(
     question: Question<'_>,
 ) -> io::Result<Result<Offer, Denial>> {
     stream.write_all(&question.to_bytes())?;
-    let (mut offer, mut header) = (Offer::default(), [0; _]);
+    let mut offer = Offer::default();
+    let mut header = [0; _];
     loop {
         stream.read_exact(&mut header)?;
         let answer = Answer::parse(&header).map_err(io::Error::other)?;

@@ -62,7 +62,8 @@ impl Kernel {
         let is_admin =
             capabilities(None).is_ok_and(|ours| ours.effective.contains(CapabilitySet::SYS_ADMIN));
         refuse_if(!is_admin, "an NBD device takes root with CAP_SYS_ADMIN; run unladen with sudo")?;
-        let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
+        let family = AddressFamily::NETLINK;
+        let kind = SocketType::RAW;
         let socket =
             rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::GENERIC));
         let mut kernel = Self {
@@ -149,7 +150,8 @@ impl Kernel {
 
     /// Gives the attributes of the reply, if there is one before the acknowledgement.
     fn ask(&self, command: u8, attributes: &[Vec<u8>]) -> io::Result<Vec<u8>> {
-        let (body, flags) = (attributes.concat(), (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16);
+        let body = attributes.concat();
+        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
         let length = ((HEADER + GENERIC_HEADER + body.len()) as u32).to_ne_bytes();
         let header = [
             &length[..],
@@ -159,7 +161,8 @@ impl Kernel {
             &[command, 1, 0, 0],
         ];
         rustix::net::send(&self.socket, &[header.concat(), body].concat(), SendFlags::empty())?;
-        let (mut reply, mut buffer) = (Vec::new(), vec![0; 8192]);
+        let mut reply = Vec::new();
+        let mut buffer = vec![0; 8192];
         loop {
             let length = rustix::net::recv(&self.socket, &mut buffer[..], RecvFlags::empty())?.0;
             let (header, payload) =

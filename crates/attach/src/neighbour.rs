@@ -23,7 +23,8 @@ pub fn in_our_memory_group(wire: BorrowedFd<'_>) -> Option<u32> {
             servers.find(|server| server.listens_at(&peer.port().to_string()))?.pid
         }
     };
-    let (ours, theirs) = (memory_group("self")?, memory_group(&pid.to_string())?);
+    let ours = memory_group("self")?;
+    let theirs = memory_group(&pid.to_string())?;
     (theirs == ours || (theirs.starts_with(&ours) && ours != Path::new("/"))).then_some(pid)
 }
 

@@ -38,8 +38,10 @@ struct Relay {
 impl Relay {
     /// Neither direction waits for the other, since a server may not read until it has been read.
     fn turn(&mut self) -> io::Result<()> {
-        let (outward, inward) = (self.send(), self.receive());
-        let (mut on_wire, mut on_plain) = (PollFlags::empty(), PollFlags::empty());
+        let outward = self.send();
+        let inward = self.receive();
+        let mut on_wire = PollFlags::empty();
+        let mut on_plain = PollFlags::empty();
         let mut is_stuck = true;
         for (outcome, is_outward) in [(outward, true), (inward, false)] {
             match outcome {

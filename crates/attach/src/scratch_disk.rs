@@ -16,7 +16,7 @@ use crate::dial::Dialler;
 use crate::helper::{Event, Helper, Line};
 use crate::kernel::Kernel;
 use crate::neighbour;
-use crate::supervisor::{Reached, Supervisor, Wishes};
+use crate::supervisor::{Options, Reached, Supervisor};
 
 const MOST_SERVERS: usize = 256;
 /// How long an unmount may take, before the device is taken from under it.
@@ -131,7 +131,7 @@ fn serve(uris: Vec<Uri>, line: &Line) -> Result<()> {
     }
     let mut shown = reached.connection.offer.clone();
     shown.hide_flushes();
-    let mut supervisor = Supervisor::start(kernel, reached, &shown, &Wishes::default())?;
+    let mut supervisor = Supervisor::start(kernel, reached, &shown, &Options::default())?;
     let _ = std::env::set_current_dir("/");
     let outcome = hold_until_done(&mut supervisor, server, line);
     // Before the job meets its first I/O error, so that this is the reason given for its end.
@@ -169,7 +169,8 @@ fn hold_until_done(supervisor: &mut Supervisor, server: String, line: &Line) -> 
 /// Rendezvous hashing: every server has a score for the name, and the best that works gets it.
 fn choose(uris: Vec<Uri>, notice: &dyn Fn(String)) -> Result<(Reached, String)> {
     let secret = secrets::random().context("cannot name the disk")?;
-    let (mut failure, mut left) = (Error::new("the scratch names no server"), uris.len());
+    let mut failure = Error::new("the scratch names no server");
+    let mut left = uris.len();
     for mut uri in ranked(uris, &secret) {
         uri.export =
             if uri.export.is_empty() { secret.clone() } else { format!("{}-{secret}", uri.export) };
@@ -197,8 +198,8 @@ fn ranked(mut uris: Vec<Uri>, name: &str) -> Vec<Uri> {
 }
 
 fn fresh(reached: Reached, server: &str) -> Result<Reached> {
-    let (kind, offer) =
-        (reached.identity.as_ref().map(|identity| identity.kind), &reached.connection.offer);
+    let kind = reached.identity.as_ref().map(|identity| identity.kind);
+    let offer = &reached.connection.offer;
     refuse_if(
         !matches!(kind, Some(Kind::Temporary { .. } | Kind::Private)),
         format_args!(

@@ -54,7 +54,7 @@ impl Reached {
 }
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct Options {
     pub index: Option<u32>,
     pub connections: Option<usize>,
     pub patience: Option<Duration>,
@@ -73,7 +73,7 @@ pub struct Supervisor {
     reply_timeout: Duration,
 }
 
-enum Wakening {
+enum WakeUp {
     Stop,
     Break,
     Nothing,
@@ -86,13 +86,18 @@ impl Supervisor {
     }
 
     /// `shown` is the offer as the kernel is to see it.
-    pub fn start(kernel: Kernel, reached: Reached, shown: &Offer, wishes: &Wishes) -> Result<Self> {
+    pub fn start(
+        kernel: Kernel,
+        reached: Reached,
+        shown: &Offer,
+        options: &Options,
+    ) -> Result<Self> {
         let Reached { dialler, claim, connection, identity } = reached;
-        let (offer, attempt) =
-            (connection.offer.clone(), format!("cannot attach {}", dialler.uri.server()));
+        let offer = connection.offer.clone();
+        let attempt = format!("cannot attach {}", dialler.uri.server());
         refuse_if(offer.size < 512, format_args!("{attempt}: the disk has less than one sector"))?;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let count = wishes.connections.unwrap_or(cpus.clamp(2, MOST_DEFAULT_CONNECTIONS));
+        let count = options.connections.unwrap_or(cpus.clamp(2, MOST_DEFAULT_CONNECTIONS));
         let mut connections = vec![connection];
         while offer.is_shared() && connections.len() < count {
             // A server may have room for fewer.
@@ -103,7 +108,7 @@ impl Supervisor {
         }
         let patience = match identity.map(|identity| identity.kind) {
             None | Some(Kind::Private) => None,
-            Some(kind) => wishes
+            Some(kind) => options
                 .patience
                 .or(kind.grace())
                 .or(Some(DEFAULT_PATIENCE))
@@ -117,7 +122,7 @@ impl Supervisor {
         let sockets: Vec<_> = connections.iter().map(Connection::for_kernel).collect();
         // It is public, so it must not be the claim.
         let backend = format!("unladen-{}", secrets::random().context(&attempt)?);
-        let slot = kernel.connect(wishes.index, backend, shown, timeouts, &sockets);
+        let slot = kernel.connect(options.index, backend, shown, timeouts, &sockets);
         let slot =
             slot.advise(format_args!("{attempt}: the kernel refused"), "dmesg has its reason")?;
         Ok(Self {
@@ -139,10 +144,11 @@ impl Supervisor {
     /// Returns when `stop` is readable, or the device has been released. An error means that the
     /// disk is lost.
     pub fn watch(&mut self, stop: BorrowedFd<'_>, notice: &dyn Fn(String)) -> Result<()> {
-        let (server, mut repeated_timeouts) = (self.dialler.uri.server(), 0);
+        let server = self.dialler.uri.server();
+        let mut repeated_timeouts = 0;
         loop {
             let connected = Instant::now();
-            let Wakening::Break = wait(Some(stop), &self.connections, None) else { return Ok(()) };
+            let WakeUp::Break = wait(Some(stop), &self.connections, None) else { return Ok(()) };
             // A link too slow for the kernel's queue looks like this, and would never catch up.
             let overdue = connected.elapsed().checked_sub(self.reply_timeout);
             repeated_timeouts = if overdue.is_some_and(|by| by < REPLY_TIMEOUT / 2) {
@@ -155,7 +161,7 @@ impl Supervisor {
             }
             self.connections.iter().for_each(Connection::abort);
             // Releasing the device ends its connections too, a moment before it shows.
-            if matches!(wait(Some(stop), &[], Some(BETWEEN_DIALS)), Wakening::Stop)
+            if matches!(wait(Some(stop), &[], Some(BETWEEN_DIALS)), WakeUp::Stop)
                 || !self.slot.is_ours()
             {
                 return Ok(());
@@ -182,7 +188,8 @@ impl Supervisor {
 
     /// `false` if there is no more need.
     fn reconnect(&mut self, stop: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<bool> {
-        let (server, count) = (self.dialler.uri.server(), self.connections.len());
+        let server = self.dialler.uri.server();
+        let count = self.connections.len();
         self.claim.generation += 1;
         let mut fresh = Vec::new();
         while fresh.len() < count {
@@ -198,7 +205,7 @@ impl Supervisor {
                 Err(error) if is_last_try => {
                     return Err(error).context(format_args!("{server} did not come back in time"));
                 }
-                Err(_) if matches!(wait(Some(stop), &[], Some(BETWEEN_DIALS)), Wakening::Stop) => {
+                Err(_) if matches!(wait(Some(stop), &[], Some(BETWEEN_DIALS)), WakeUp::Stop) => {
                     return Ok(false);
                 }
                 Err(_) if !self.slot.is_ours() => return Ok(false),
@@ -251,7 +258,7 @@ fn wait(
     stop: Option<BorrowedFd<'_>>,
     connections: &[Connection],
     patience: Option<Duration>,
-) -> Wakening {
+) -> WakeUp {
     let ends =
         connections.iter().map(|one| PollFd::from_borrowed_fd(one.for_kernel(), PollFlags::RDHUP));
     let stop = stop.map(|stop| PollFd::from_borrowed_fd(stop, PollFlags::IN));
@@ -259,8 +266,8 @@ fn wait(
     let timeout = patience.and_then(|patience| patience.try_into().ok());
     let _ = rustix::io::retry_on_intr(|| poll(&mut events, timeout.as_ref()));
     match events.iter().rposition(|event| !event.revents().is_empty()) {
-        Some(last) if last == connections.len() => Wakening::Stop,
-        Some(_) => Wakening::Break,
-        None => Wakening::Nothing,
+        Some(last) if last == connections.len() => WakeUp::Stop,
+        Some(_) => WakeUp::Break,
+        None => WakeUp::Nothing,
     }
 }

@@ -66,7 +66,7 @@ impl Entry {
 }
 
 /// The connections at one moment.
-pub struct Census {
+pub struct Snapshot {
     pub admitted: usize,
     pub greeting: usize,
     pub accepted: u64,
@@ -97,7 +97,9 @@ impl Connections {
         let table = &mut *self.table.locked();
         table.accepted += 1;
         let (counters, is_dismissed) = Default::default();
-        let (connections, number, socket) = (self.clone(), table.accepted, Arc::new(socket));
+        let connections = self.clone();
+        let number = table.accepted;
+        let socket = Arc::new(socket);
         let ticket = Ticket { connections, number, socket, counters, is_dismissed };
         let entry = Entry {
             socket: ticket.socket.clone(),
@@ -125,20 +127,24 @@ impl Connections {
         drop(self.departure.wait_timeout_while(table, patience, has_any));
     }
 
-    pub fn census(&self) -> Census {
-        let (table, requests) = (self.table.locked(), Counters::default());
+    pub fn snapshot(&self) -> Snapshot {
+        let table = self.table.locked();
+        let requests = Counters::default();
         requests.absorb(&table.ended);
         table.admitted.values().for_each(|entry| requests.absorb(&entry.counters));
-        let (admitted, greeting) = (table.admitted.len(), table.greeting.len());
-        let (accepted, refusals) = (table.accepted, self.refusals.load(Relaxed));
-        Census { admitted, greeting, accepted, refusals, requests }
+        let admitted = table.admitted.len();
+        let greeting = table.greeting.len();
+        let accepted = table.accepted;
+        let refusals = self.refusals.load(Relaxed);
+        Snapshot { admitted, greeting, accepted, refusals, requests }
     }
 }
 
 impl Ticket {
     /// Gives up the handshake's place for a lasting one, once those that `claim` replaces have gone.
     pub fn admit(&self, claim: Option<Claim>) -> Result<(), Refusal> {
-        let (mut table, most) = (self.connections.table.locked(), self.connections.most_admitted);
+        let mut table = self.connections.table.locked();
+        let most = self.connections.most_admitted;
         let deadline = Instant::now() + SUPERSEDED_END_WITHIN;
         let is_old = |entry: &&Entry| claim.is_some_and(|claim| entry.is_superseded_by(claim));
         while table.admitted.values().filter(is_old).inspect(|old| old.dismiss()).count() > 0 {

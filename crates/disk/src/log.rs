@@ -71,7 +71,8 @@ impl Log {
 
     /// Never returns.
     pub fn write_as_lines_come(&self, notices: &Notices) {
-        let (mut lines, mut is_failing) = (Vec::new(), false);
+        let mut lines = Vec::new();
+        let mut is_failing = false;
         loop {
             let mut backlog = self.backlog.locked();
             backlog.is_being_written = false;
@@ -154,12 +155,15 @@ impl<'a> Journal<'a> {
         is_tls: bool,
         lease: &Lease<'_>,
     ) -> Self {
-        let (clock, prefix) = (Clock::default(), format!(" connection={connection} "));
+        let clock = Clock::default();
+        let prefix = format!(" connection={connection} ");
         let mut journal = Self { log, clock, prefix, transactions: 0, lines: Vec::new() };
-        let (tls, write) = (u8::from(is_tls), u8::from(!export.is_read_only));
+        let tls = u8::from(is_tls);
+        let write = u8::from(!export.is_read_only);
         let Export { size, preferred_block, .. } = export;
         // 2 is nbdkit's word for native support.
-        let (zero, fua) = (2 * write, 2 * u8::from(export.offers_fua));
+        let zero = 2 * write;
+        let fua = 2 * u8::from(export.offers_fua);
         // These two are not nbdkit's. They tell a reader when a disk's blocks are gone.
         let disk = &lease.disk.id[..16];
         let grace = lease

@@ -54,7 +54,8 @@ pub fn answer(
         }
         _ => ("404 Not Found", "text/plain", "Only GET /metrics is served.\n".into()),
     };
-    let (length, body) = (body.len(), if method == Some("HEAD") { "" } else { &body });
+    let length = body.len();
+    let body = if method == Some("HEAD") { "" } else { &body };
     let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: {kind}; charset=utf-8\r\nContent-Length: {length}\r\n\
          Connection: close\r\n\r\n{body}"
@@ -64,7 +65,9 @@ pub fn answer(
 }
 
 fn request_head(stream: &mut TcpStream) -> io::Result<String> {
-    let (deadline, mut head, mut length) = (Instant::now() + PATIENCE, [0; LONGEST_REQUEST], 0);
+    let deadline = Instant::now() + PATIENCE;
+    let mut head = [0; LONGEST_REQUEST];
+    let mut length = 0;
     loop {
         // A time-out of zero is an error, which is what is wanted past the deadline.
         stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
@@ -79,8 +82,9 @@ fn request_head(stream: &mut TcpStream) -> io::Result<String> {
 
 fn render(disks: &Disks, connections: &Connections) -> io::Result<String> {
     type Labelled<M> = Family<[(&'static str, String); 1], M>;
-    let (census, maker) = (connections.census(), &disks.maker);
-    let counts = &census.requests;
+    let snapshot = connections.snapshot();
+    let maker = &disks.maker;
+    let counts = &snapshot.requests;
     let mut registry = Registry::with_prefix("unladen_disk");
 
     let requests = Labelled::<Counter>::default();
@@ -102,12 +106,16 @@ fn render(disks: &Disks, connections: &Connections) -> io::Result<String> {
     let mut counters = vec![
         ("read_bytes", "Bytes read", counts.bytes_read.load(Relaxed)),
         ("written_bytes", "Bytes written", counts.bytes_written.load(Relaxed)),
-        ("accepted_connections", "Connections accepted", census.accepted),
-        ("refusals", "Clients refused by --allow, TLS, a limit or a failed mkfs", census.refusals),
+        ("accepted_connections", "Connections accepted", snapshot.accepted),
+        (
+            "refusals",
+            "Clients refused by --allow, TLS, a limit or a failed mkfs",
+            snapshot.refusals,
+        ),
     ];
     let mut gauges = vec![
-        ("connections", "Connections past their handshake", census.admitted as u64),
-        ("handshakes", "Connections in their handshake", census.greeting as u64),
+        ("connections", "Connections past their handshake", snapshot.admitted as u64),
+        ("handshakes", "Connections in their handshake", snapshot.greeting as u64),
         ("disks", "Disks, those in their grace period included", disks.count() as u64),
         ("stored_bytes", "Bytes charged to the server", maker.quota.used()),
     ];

@@ -148,7 +148,8 @@ fn load_authority(directory: &Path) -> Result<(String, Issuer<'static, KeyPair>)
 }
 
 fn parameters(name: &str) -> CertificateParams {
-    let (mut parameters, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
+    let mut parameters = CertificateParams::default();
+    let now = OffsetDateTime::now_utc();
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CommonName, name);
     // Another host's clock may be behind.

@@ -67,7 +67,9 @@ fn read(text: &str) -> Result<Uri, String> {
     if export.len() > LONGEST_STRING || export.contains('\0') {
         return Err("an export's name has at most 4096 bytes, and no NUL".into());
     }
-    let (mut socket, mut tls_certificates, mut tls_hostname) = (None, None, None);
+    let mut socket = None;
+    let mut tls_certificates = None;
+    let mut tls_hostname = None;
     for parameter in query.split(['&', ';']).filter(|parameter| !parameter.is_empty()) {
         let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         let path = || Some(OsString::from_vec(percent_decode_str(value).collect()).into());

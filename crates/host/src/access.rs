@@ -46,7 +46,8 @@ impl Access {
         }
         let status = self.procfs.status(thread)?;
         let effective = |key| status.numbers(key).nth(1).ok_or(io::ErrorKind::InvalidData);
-        let (uid, gid) = (effective("Uid")? as u32, effective("Gid")? as u32);
+        let uid = effective("Uid")? as u32;
+        let gid = effective("Gid")? as u32;
         borrow_ids(Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid))?;
         look()
     }

@@ -84,7 +84,9 @@ impl Mount {
         let mut fields = line.split(|&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let (id, _parent, (major, minor)) = (text()?, text()?, text()?.split_once(':')?);
-        let (root, point, options) = (fields.next()?, fields.next()?, fields.next()?);
+        let root = fields.next()?;
+        let point = fields.next()?;
+        let options = fields.next()?;
         let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
         let kind = String::from_utf8_lossy(fields.next()?).into_owned();
         let source = unescape(fields.next()?);

@@ -45,7 +45,8 @@ impl User {
         };
         let groups = account.as_ref().map_or(Ok(vec![gid]), |account| account.groups(gid));
         let groups = groups.context(attempt)?.into_iter().map(Gid::from_raw_unchecked).collect();
-        let (uid, gid) = (Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid));
+        let uid = Uid::from_raw_unchecked(uid);
+        let gid = Gid::from_raw_unchecked(gid);
         Ok(Self { uid, gid, groups, account })
     }
 
@@ -77,7 +78,9 @@ impl User {
 /// Runs `work` with the rights of `user` alone, or with ours if there is none.
 pub fn with_rights_of<T>(user: Option<&User>, work: impl FnOnce() -> T) -> io::Result<T> {
     let Some(user) = user else { return Ok(work()) };
-    let (uid, gid, groups) = (geteuid(), getegid(), getgroups()?);
+    let uid = geteuid();
+    let gid = getegid();
+    let groups = getgroups()?;
     set_thread_groups(&user.groups)?;
     set_thread_res_gid(None, user.gid, None)?;
     set_thread_res_uid(None, user.uid, None)?;

@@ -34,15 +34,15 @@ const MOST_TRIES: u32 = 4096;
 /// Moves this process into such a namespace, in which every user and group is itself.
 pub fn enter(owners: OwnerUids) -> Result<()> {
     let was_child_pending = signal::is_pending(libc::SIGCHLD);
-    let (pid, founder) = fork_with_channel(|job| {
-        if let Err(error) = found(owners, &job) {
+    let (pid, creator) = fork_with_channel(|job| {
+        if let Err(error) = create(owners, &job) {
             job.send(&Err(error));
         }
     })
     .context(ATTEMPT)?;
-    // Until we are in, the founder is the process that keeps the owner in use.
-    let joined = join(&founder);
-    drop(founder);
+    // Until we are in, the creator is the process that keeps the owner in use.
+    let joined = join(&creator);
+    drop(creator);
     let _ = waitpid(Some(pid), WaitOptions::empty());
     if !was_child_pending {
         signal::take_pending(libc::SIGCHLD);
@@ -50,13 +50,14 @@ pub fn enter(owners: OwnerUids) -> Result<()> {
     joined
 }
 
-fn join(founder: &Channel<(), Result<()>>) -> Result<()> {
+fn join(creator: &Channel<(), Result<()>>) -> Result<()> {
     let next_file = || -> Result<OwnedFd> {
         let (sent, file) =
-            founder.receive_with().ok_or("its helper was killed").context(ATTEMPT)?;
+            creator.receive_with().ok_or("its helper was killed").context(ATTEMPT)?;
         sent.and(file.ok_or("there are too many open files").context(ATTEMPT))
     };
-    let (directory, namespace) = (next_file()?, next_file()?);
+    let directory = next_file()?;
+    let namespace = next_file()?;
     for map in ["uid_map", "gid_map"] {
         copy_ids(&directory, map)
             .advise(ATTEMPT, "it needs a few free descriptors, and CAP_SETFCAP")?;
@@ -72,7 +73,8 @@ fn move_into(namespace: &OwnedFd) -> io::Result<()> {
         Vec::from_iter(every().filter(|&one| capability_is_in_bounding_set(one) == Ok(false)));
     let ambient =
         Vec::from_iter(every().filter(|&one| capability_is_in_ambient_set(one) == Ok(true)));
-    let (held, secure_bits) = (capabilities(None)?, capabilities_secure_bits()?);
+    let held = capabilities(None)?;
+    let secure_bits = capabilities_secure_bits()?;
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
     set_capabilities(
         None,
@@ -96,7 +98,7 @@ fn copy_ids(process: &OwnedFd, map: &str) -> io::Result<()> {
 }
 
 /// Makes the namespace, and sends this process's `/proc` directory and then the namespace itself.
-fn found(owners: OwnerUids, job: &Channel<Result<()>, ()>) -> Result<()> {
+fn create(owners: OwnerUids, job: &Channel<Result<()>, ()>) -> Result<()> {
     signal::make_children_waitable();
     claim_any(owners)?;
     process::unshare(Namespace::User).advise(
@@ -140,7 +142,8 @@ fn claim_any(owners: OwnerUids) -> Result<()> {
 /// Forks under a limit of two processes. We are counted before the test and stay so after it, so
 /// of two that race, at least one sees the other.
 fn is_users_only_process() -> io::Result<bool> {
-    let (limits, held) = (getrlimit(Resource::Nproc), capabilities(None)?);
+    let limits = getrlimit(Resource::Nproc);
+    let held = capabilities(None)?;
     setrlimit(Resource::Nproc, Rlimit { current: Some(2), ..limits })?;
     // Some capabilities would lift the limit.
     set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..held })?;

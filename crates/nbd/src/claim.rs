@@ -27,7 +27,8 @@ impl Claim {
     pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
         let mut fields = Fields(payload);
         let client = u128::from(fields.u64()?) << 64 | u128::from(fields.u64()?);
-        let (generation, flags) = (fields.u64()?, fields.u64()?);
+        let generation = fields.u64()?;
+        let flags = fields.u64()?;
         (fields.0.is_empty() && flags <= 1).then_some(Self {
             client,
             generation,

@@ -129,8 +129,8 @@ impl Offer {
 
     /// Takes in a reply to [`Question::Go`] that is not final.
     pub fn learn(&mut self, answer: Answer, payload: &[u8]) -> Result<(), Violation> {
-        let (mut fields, short) =
-            (Fields(payload), Violation("its description of the export is cut short"));
+        let mut fields = Fields(payload);
+        let short = Violation("its description of the export is cut short");
         match fields.u16().filter(|_| answer.code == answer::INFO) {
             Some(info::EXPORT) => {
                 (self.size, self.flags) = fields.u64().zip(fields.u16()).ok_or(short)?

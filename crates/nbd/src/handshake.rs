@@ -2,7 +2,7 @@
 
 use crate::claim::Claim;
 use crate::export::{Export, Exports};
-use crate::options::{ContextQuery, Enquiry, Rejection, Replies, export_name};
+use crate::options::{ContextQuery, InfoRequest, Rejection, Replies, export_name};
 use crate::request::{Session, Style};
 use crate::wire::{ALLOCATION, ALLOCATION_ID, Fields, answer, client_flag, magic, option};
 use crate::{LARGEST_PAYLOAD, Violation};
@@ -176,11 +176,11 @@ impl Handshake {
             // Only the default export: a name is the key to its disk.
             option::LIST => empty().map(|()| replies.push(answer::SERVER, &[&[0; 4]]))?,
             option::INFO => {
-                let enquiry = Enquiry::parse(whole()?)?;
+                let enquiry = InfoRequest::parse(whole()?)?;
                 enquiry.answer(&exports.describe(enquiry.name)?, self.style, replies);
             }
             option::GO => {
-                let enquiry = Enquiry::parse(whole()?)?;
+                let enquiry = InfoRequest::parse(whole()?)?;
                 let export = exports.open(enquiry.name, self.claim)?;
                 enquiry.answer(&export, self.style, replies);
                 step = self.transmit(enquiry.name, &export);

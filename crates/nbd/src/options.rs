@@ -43,12 +43,12 @@ pub fn export_name(bytes: &[u8]) -> Result<&str, Rejection> {
 }
 
 /// The payload of `INFO` and `GO`.
-pub struct Enquiry<'a> {
+pub struct InfoRequest<'a> {
     pub name: &'a str,
     wanted: &'a [[u8; 2]],
 }
 
-impl<'a> Enquiry<'a> {
+impl<'a> InfoRequest<'a> {
     pub fn parse(payload: &'a [u8]) -> Result<Self, Rejection> {
         let mut fields = Fields(payload);
         let (name, count) = fields.counted().zip(fields.u16()).ok_or_else(Rejection::malformed)?;
@@ -61,7 +61,8 @@ impl<'a> Enquiry<'a> {
     }
 
     pub fn answer(&self, export: &Export, style: Style, replies: &mut Replies<'_>) {
-        let (size, flags) = (export.size.to_be_bytes(), export.flags(style).to_be_bytes());
+        let size = export.size.to_be_bytes();
+        let flags = export.flags(style).to_be_bytes();
         replies.push(answer::INFO, &[&info::EXPORT.to_be_bytes(), &size, &flags]);
         let blocks = [1, export.preferred_block, LARGEST_PAYLOAD as u32].map(u32::to_be_bytes);
         for (kind, content) in [
@@ -87,7 +88,8 @@ impl<'a> ContextQuery<'a> {
     pub fn parse(payload: &'a [u8]) -> Result<Self, Rejection> {
         let mut fields = Fields(payload);
         let (name, count) = fields.counted().zip(fields.u32()).ok_or_else(Rejection::malformed)?;
-        let (mut is_named, mut is_implied) = (false, count == 0);
+        let mut is_named = false;
+        let mut is_implied = count == 0;
         for _ in 0..count {
             let query = fields.counted().ok_or_else(Rejection::malformed)?;
             is_named |= query == ALLOCATION;

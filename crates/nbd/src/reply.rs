@@ -126,7 +126,8 @@ impl Session {
 
     /// The whole reply to a request that failed, or the end of its chunks.
     pub fn failure(&self, request: &Request, fault: &Fault) -> Vec<u8> {
-        let (errno, message) = (fault.errno as u32, clipped(&fault.message));
+        let errno = fault.errno as u32;
+        let message = clipped(&fault.message);
         if self.style == Style::Simple {
             return simple(request, errno).to_vec();
         }

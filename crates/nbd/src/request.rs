@@ -113,8 +113,11 @@ impl Session {
 
     #[inline]
     fn fields(&self, fields: &mut Fields<'_>) -> Option<(u32, Request)> {
-        let (magic, flags, number) = (fields.u32()?, fields.u16()?, fields.u16()?);
-        let (cookie, offset) = (fields.u64()?, fields.u64()?);
+        let magic = fields.u32()?;
+        let flags = fields.u16()?;
+        let number = fields.u16()?;
+        let cookie = fields.u64()?;
+        let offset = fields.u64()?;
         let has = |flag| flags & flag != 0;
         let is_extended = self.style == Style::Extended;
         let length = if is_extended { fields.u64()? } else { fields.u32()?.into() };

@@ -28,9 +28,10 @@ impl Exports for Echo {
 fn ask(tls: Tls, questions: &[Question<'_>]) -> Result<Offer, Denial> {
     let mut sent = greet(GREETING).unwrap().to_vec();
     sent.extend(questions.iter().flat_map(|question| question.to_bytes()));
-    let (mut server, mut sent) =
-        (Handshake::new(Policy { tls, offers_structure: true }), &sent[..]);
-    let (mut replies, mut offer) = (Vec::new(), Offer::default());
+    let mut server = Handshake::new(Policy { tls, offers_structure: true });
+    let mut sent = &sent[..];
+    let mut replies = Vec::new();
+    let mut offer = Offer::default();
     while !sent.is_empty() {
         server.feed(sent.split_off(..server.wanted()).unwrap(), &mut Echo, &mut replies).unwrap();
     }

@@ -147,7 +147,8 @@ fn tls_is_refused_required_or_started_once_and_forgets_what_came_before() {
 
 #[test]
 fn block_status_needs_its_context_selected_last_and_for_the_same_name() {
-    let (structure, selected) = (option(8, b""), contexts(10, "a", "base:allocation"));
+    let structure = option(8, b"");
+    let selected = contexts(10, "a", "base:allocation");
     assert_eq!(kinds(Tls::Off, &[contexts(10, "a", "base:allocation")]), [ERROR + 3]);
     let wildcards = [structure.clone(), contexts(9, "a", "base:"), contexts(10, "a", "base:")];
     assert_eq!(kinds(Tls::Off, &wildcards), [1, 4, 1, 1]);

@@ -156,7 +156,8 @@ impl Ledger {
 
     /// Changes nothing unless every level has room without taking stock back.
     fn reserve_within_limits(&mut self, id: usize, units: u64) -> Option<Tightest> {
-        let (mut next, mut tightest) = (Some(id), Tightest { id, room: u64::MAX });
+        let mut next = Some(id);
+        let mut tightest = Tightest { id, room: u64::MAX };
         while let Some(above) = next {
             let Level { limit, reserved, parent, .. } = &mut self.levels[above];
             let Some(room) = limit.checked_sub(*reserved).and_then(|room| room.checked_sub(units))
@@ -179,7 +180,8 @@ impl Ledger {
 
     /// Takes stock back wherever it is in the way, and finds the nearest level that is really full.
     fn make_room(&mut self, id: usize, units: u64, limits: Limits) -> Result<(), Full> {
-        let (mut next, mut levels_up) = (Some(id), 0);
+        let mut next = Some(id);
+        let mut levels_up = 0;
         while let Some(above) = next {
             let limit = if limits == Limits::Obeyed { self.levels[above].limit } else { u64::MAX };
             let fits = |count: u64| count.checked_add(units).is_some_and(|sum| sum <= limit);
@@ -204,7 +206,8 @@ impl Ledger {
         let Some(slot) = slot else { return };
         let least = units.max(1);
         let wanted = least.max(slot.capacity() / if slot.is_frozen() { 4 } else { 1 });
-        let (mut share, mut poorest) = (tightest.room / 2, tightest.id);
+        let mut share = tightest.room / 2;
+        let mut poorest = tightest.id;
         if share >= least {
             self.upward(id, |id, level| {
                 let own_share =
@@ -230,7 +233,8 @@ impl Ledger {
     /// Takes back the stock of idle slots if shortages go on. Returns whether this slot has had the
     /// level to itself, and so may as well hold all its room.
     fn note_shortage(&mut self, id: usize, slot: &Arc<Slot>) -> bool {
-        let (level, address) = (&mut self.levels[id], Arc::as_ptr(slot).addr());
+        let level = &mut self.levels[id];
+        let address = Arc::as_ptr(slot).addr();
         let running = if level.streak.0 == address { level.streak.1.saturating_add(1) } else { 1 };
         level.streak = (address, running);
         level.shortages += usize::from(level.open > 0);

@@ -88,7 +88,8 @@ fn a_last_unit_that_one_thread_has_cached_is_still_shared() {
             (0..2).for_each(|_| drop(theirs.charge(1)));
             theirs.charge(1).map(|charge| charge.into_owned()).ok()
         });
-        let (ours, theirs) = (quota.charge(1).ok(), user.join().unwrap());
+        let ours = quota.charge(1).ok();
+        let theirs = user.join().unwrap();
         assert!(ours.is_none() || theirs.is_none());
         drop((ours, theirs));
         assert!(quota.charge(1).is_ok());
@@ -136,7 +137,8 @@ fn a_release_happens_before_the_charge_that_it_makes_room_for() {
         let (root, [a, _]) = family();
         // loom fails a model in which two threads race for this.
         let shared = std::rc::Rc::new(Cell::new(0));
-        let (held, theirs) = (a.charge(1).unwrap().into_owned(), shared.clone());
+        let held = a.charge(1).unwrap().into_owned();
+        let theirs = shared.clone();
         let releaser = thread::spawn(move || {
             drop(a.charge(0));
             theirs.set(1);

@@ -15,7 +15,8 @@ fn on_threads(count: u64, work: impl Fn(u64) + Sync) {
     let all_started = Barrier::new(count as usize);
     thread::scope(|scope| {
         for number in 0..count {
-            let (work, all_started) = (&work, &all_started);
+            let work = &work;
+            let all_started = &all_started;
             scope.spawn(move || {
                 all_started.wait();
                 let outcome = catch_unwind(AssertUnwindSafe(|| work(number)));
@@ -31,7 +32,8 @@ fn assert_seldom_slow(work: impl Fn(&Quota, u64) + Sync) {
     for threads in [1, 2, 8, 64] {
         let leaf = Quota::new("host", 1 << 30).child("tenant", 1 << 28).child("disk", 1 << 26);
         on_threads(threads, |number| work(&leaf, number));
-        let (slow, all) = (leaf.slow_operations(), 2 * ROUNDS * threads);
+        let slow = leaf.slow_operations();
+        let all = 2 * ROUNDS * threads;
         assert!(slow > 0 && slow * 1000 < all, "{slow} of {all} on {threads} threads");
         assert_eq!(leaf.used(), 0);
     }
@@ -40,7 +42,8 @@ fn assert_seldom_slow(work: impl Fn(&Quota, u64) + Sync) {
 #[test]
 fn steady_use_of_mixed_sizes_seldom_takes_the_lock() {
     assert_seldom_slow(|quota, seed| {
-        let (mut random, mut held) = (fastrand::Rng::with_seed(seed), VecDeque::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut held = VecDeque::new();
         for _ in 0..ROUNDS {
             held.push_front(quota.charge(random.u64(1..100)).unwrap());
             held.truncate(50);
@@ -88,7 +91,8 @@ fn burst(quota: &Quota, charges: usize, units: u64) {
 fn idle_stock_does_not_keep_a_busy_thread_on_the_slow_path() {
     for (charges, units) in [(1, 100), (100, 1)] {
         let root = Quota::new("root", 10_000);
-        let (idle, busy) = (children(&root, 200), children(&root, 1));
+        let idle = children(&root, 200);
+        let busy = children(&root, 1);
         idle.iter().for_each(|quota| burst(quota, 8, 2));
         assert_settles(&busy, 2 * charges as u64, || burst(&busy[0], charges, units));
     }
@@ -105,7 +109,8 @@ fn nor_do_charges_that_are_large_for_the_limit() {
 #[test]
 fn tenants_that_can_have_no_stock_leave_that_of_others_alone() {
     let root = Quota::new("root", 1 << 30);
-    let (small, large) = (children(&root, 64), children(&root, 2));
+    let small = children(&root, 64);
+    let large = children(&root, 2);
     assert_settles(&small, 128, || {
         small.iter().for_each(|quota| burst(quota, 1, 1));
         large.iter().for_each(|quota| burst(quota, 1, 70 << 20));
@@ -149,7 +154,8 @@ fn threads_that_end_strand_nothing_even_in_their_destructors() {
 #[test]
 fn detached_units_go_with_their_quota_and_an_excess_is_not_taken_from_others() {
     let root = Quota::new("root", 1000);
-    let (careful, careless) = (root.child("careful", 1000), root.child("careless", 1000));
+    let careful = root.child("careful", 1000);
+    let careless = root.child("careless", 1000);
     careful.charge(7).unwrap().detach();
     careless.charge(1).unwrap().detach();
     [2, 500, u64::MAX].into_iter().for_each(|units| careless.release(units));

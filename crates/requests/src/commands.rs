@@ -76,7 +76,8 @@ impl Tally {
     }
 
     fn percentile(&self, percent: u64) -> Option<f64> {
-        let (rank, mut seen) = ((self.latencies.iter().sum::<u64>() * percent).div_ceil(100), 0);
+        let rank = (self.latencies.iter().sum::<u64>() * percent).div_ceil(100);
+        let mut seen = 0;
         let step = self.latencies.iter().position(|count| {
             seen += count;
             seen >= rank

@@ -138,7 +138,8 @@ impl Disks {
     /// How much of this flush's time no other flush of the disk has been counted for.
     pub fn flush(&mut self, disk: u64, start: u64, end: u64) -> u64 {
         let Some(Disk { flushes, .. }) = self.live.get_mut(&disk) else { return 0 };
-        let (mut joined, mut counted) = ((start, end), 0);
+        let mut joined = (start, end);
+        let mut counted = 0;
         for (from, to) in flushes.extract_if(.., |&mut (from, to)| from <= end && start <= to) {
             joined = (joined.0.min(from), joined.1.max(to));
             counted += to - from;

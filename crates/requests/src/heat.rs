@@ -37,10 +37,8 @@ impl Heat {
         if !request.action.carries_data() || request.length == 0 {
             return;
         }
-        let (age, end) = (
-            time.saturating_sub(*self.origin.get_or_insert(time)),
-            request.offset + request.length,
-        );
+        let age = time.saturating_sub(*self.origin.get_or_insert(time));
+        let end = request.offset + request.length;
         while age >> self.time_bits >= COLUMNS as u64 {
             self.time_bits += 1;
             self.cells = self
@@ -55,7 +53,8 @@ impl Heat {
                 *column = std::array::from_fn(|row| sum(column.iter().skip(2 * row).take(2)));
             }
         }
-        let (column, mut offset) = ((age >> self.time_bits) as usize, request.offset);
+        let column = (age >> self.time_bits) as usize;
+        let mut offset = request.offset;
         if self.cells.len() <= column {
             self.cells.resize(column + 1, [[0; 2]; ROWS]);
         }

@@ -209,8 +209,8 @@ impl Totals {
         (request, start): (Request, u64),
         ending: Ending,
     ) {
-        let (micros, is_error) =
-            (ending.map(|(end, _)| end.saturating_sub(start)), matches!(ending, Some((_, true))));
+        let micros = ending.map(|(end, _)| end.saturating_sub(start));
+        let is_error = matches!(ending, Some((_, true)));
         self.unanswered += u64::from(ending.is_none());
         self.commands[request.action as usize].add(&request, micros, is_error);
         connection.add(&request, is_error);

@@ -270,7 +270,8 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     fn number(&mut self, radix: u32) -> Option<u64> {
-        let (mut number, mut length) = (0u64, 0);
+        let mut number = 0u64;
+        let mut length = 0;
         // A table, since hexadecimal digits and letters come in no order that a branch could learn.
         while let Some(&byte) = self.0.get(length)
             && u32::from(DIGITS[usize::from(byte)]) < radix
@@ -285,7 +286,8 @@ impl<'a> Cursor<'a> {
 }
 
 const DIGITS: [u8; 256] = {
-    let (mut digits, mut byte) = ([u8::MAX; 256], 0u8);
+    let mut digits = [u8::MAX; 256];
+    let mut byte = 0u8;
     while byte < 128 {
         if let Some(digit) = (byte as char).to_digit(16) {
             digits[byte as usize] = digit as u8;
@@ -318,7 +320,8 @@ mod tests {
 
     #[test]
     fn each_kind_of_line_gives_its_values() {
-        let (export, disk) = (r#"a "b" $c"#.into(), Some("00ff".into()));
+        let export = r#"a "b" $c"#.into();
+        let disk = Some("00ff".into());
         let events = [
             Event::Connect(Connect { export, is_tls: true, disk, grace_micros: Some(1_500_000) }),
             Event::Start(Request {

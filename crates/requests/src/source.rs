@@ -21,8 +21,11 @@ pub struct Lines {
 }
 
 pub fn read(mut input: impl BufRead, mut each: impl FnMut(Line)) -> Result<Lines> {
-    let (mut parser, mut lines, mut spanning) = (Parser::default(), Lines::default(), Vec::new());
-    let (attempt, mut preamble) = ("cannot read it", Some(0));
+    let mut parser = Parser::default();
+    let mut lines = Lines::default();
+    let mut spanning = Vec::new();
+    let attempt = "cannot read it";
+    let mut preamble = Some(0);
     if let Some(cause) = other_format(input.fill_buf().context(attempt)?) {
         return Err(Error::new(cause));
     }

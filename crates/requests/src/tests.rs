@@ -17,7 +17,8 @@ struct Log(String);
 
 impl Log {
     fn at(&mut self, millis: u64, connection: u64, text: &str) -> &mut Self {
-        let (second, micros) = (millis / 1000, millis % 1000 * 1000);
+        let second = millis / 1000;
+        let micros = millis % 1000 * 1000;
         writeln!(self.0, "2026-01-01 00:00:{second:02}.{micros:06} connection={connection} {text}")
             .unwrap();
         self
@@ -183,7 +184,8 @@ fn the_predicted_hit_rate_is_that_of_the_tiered_store() {
 }
 
 fn replay(requests: &[(bool, u64)], ram: u64) -> f64 {
-    let (ram, mut data) = (Arc::new(Ram::new(ram as usize)), [1; 16 << 10]);
+    let ram = Arc::new(Ram::new(ram as usize));
+    let mut data = [1; 16 << 10];
     let medium = Tiered {
         ram: ram.clone(),
         spill: UnnamedFile::new(&std::env::temp_dir(), 32 * M).unwrap(),

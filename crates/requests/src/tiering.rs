@@ -175,10 +175,8 @@ impl Model {
         if missing.is_empty() {
             return;
         }
-        let (bytes, earned) = (
-            if (blocks & resident).is_empty() { bytes } else { missing.bytes() },
-            missing & touched,
-        );
+        let bytes = if (blocks & resident).is_empty() { bytes } else { missing.bytes() };
+        let earned = missing & touched;
         self.missed += (bytes as u64) << sample_bits;
         let [size, kept] = [self.ram as usize, kept_for_the_hot(self.ram as usize)]
             .map(|bytes| bytes >> sample_bits);

@@ -91,7 +91,8 @@ impl Usage {
     }
 
     fn access(&mut self, slot: u32, action: Action, bytes: &Range<usize>) {
-        let (blocks, bits) = (Blocks::touching(bytes), self.sample_bits);
+        let blocks = Blocks::touching(bytes);
+        let bits = self.sample_bits;
         let weigh =
             |blocks: Blocks| if blocks.is_empty() { 0 } else { (blocks.bytes() as u64) << bits };
         let Chunk { place, stored, unread, touched } = self.chunks[slot as usize];

@@ -44,7 +44,9 @@ impl<'a> Ini<'a> {
         let text = decode(file, bytes).map_err(|problem| vec![problem])?;
         let unmarked = text.strip_prefix(BYTE_ORDER_MARK);
         let mut ini = Self { has_byte_order_mark: unmarked.is_some(), ..Self::default() };
-        let (mut problems, mut open_indent, mut blank_lines) = (Vec::new(), None, 0);
+        let mut problems = Vec::new();
+        let mut open_indent = None;
+        let mut blank_lines = 0;
         for (line, whole) in (1..).zip(lines(unmarked.unwrap_or(text))) {
             let content = trim(whole);
             if content.is_empty() || content.starts_with(['#', ';']) {
@@ -63,7 +65,8 @@ impl<'a> Ini<'a> {
             match (header(content), ini.sections.last(), content.split_once([':', '='])) {
                 (Some(name), ..) => ini.sections.push((name, line)),
                 (None, Some(&(section, _)), Some((key, value))) if !key.is_empty() => {
-                    let (key, value) = (trim(key).to_lowercase(), trim(value).into());
+                    let key = trim(key).to_lowercase();
+                    let value = trim(value).into();
                     ini.entries.push(Entry { section, key, value, line });
                     open_indent = Some(indent);
                 }
@@ -82,7 +85,8 @@ impl<'a> Ini<'a> {
     /// The entries of `[DEFAULT]` and then of `section`, and those that a later one overrides. The
     /// last entry of a key takes the place of the first.
     pub fn members(&self, section: &str) -> (Vec<&Entry<'a>>, Vec<&Entry<'a>>) {
-        let (mut members, mut overridden) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut overridden = Vec::new();
         let mut places = HashMap::with_capacity(self.entries.len());
         let defaults = self.entries.iter().filter(|entry| entry.section == DEFAULT);
         let own = self.entries.iter().filter(|e| e.section == section && e.section != DEFAULT);

@@ -129,7 +129,9 @@ impl<'a> Judge<'a> {
     }
 
     pub fn decide(self, request: &[&[u8]]) -> Decision<'a> {
-        let (verdict, misses, assignments) = (Verdict::Deny, Vec::new(), Vec::new());
+        let verdict = Verdict::Deny;
+        let misses = Vec::new();
+        let assignments = Vec::new();
         let mut decision = Decision { verdict, filter: None, dropped: 0, misses, assignments };
         if !is_passable(request) {
             return decision;
@@ -202,10 +204,8 @@ impl<'a> Judge<'a> {
     fn original_may_choose(self, filter: &'a Filter, words: &[&[u8]]) -> bool {
         let may_follow = |tail: &[&[u8]]| {
             let Some((first, rest)) = tail.split_first() else { return true };
-            let (inner, words) = (
-                Self { chained_user: Some(&filter.user), ..self },
-                [&[base_name(first)], rest].concat(),
-            );
+            let inner = Self { chained_user: Some(&filter.user), ..self };
+            let words = [&[base_name(first)], rest].concat();
             inner
                 .walk(&words)
                 .any(|(filter, dropped)| inner.original_may_choose(filter, &words[dropped..]))
@@ -222,7 +222,8 @@ impl<'a> Judge<'a> {
         misses: &mut Vec<(&'a Filter, Miss)>,
     ) -> Result<Vec<OsString>, Miss> {
         let refuse = |why: Cow<'static, str>| Err(Miss::Near(usize::MAX, why));
-        let (first, mut words) = (tail[0], tail.to_vec());
+        let first = tail[0];
+        let mut words = tail.to_vec();
         words[0] = base_name(first);
         let mut inner = Self { chained_user: Some(&outer.user), ..self }.decide(&words);
         if let Some((_, Miss::LimitReached)) = inner.misses.last() {

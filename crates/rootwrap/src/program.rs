@@ -80,7 +80,8 @@ fn print(text: &str) -> Result<u8, Refusal> {
 }
 
 pub fn load(program: &OsStr, conf: &OsStr) -> Result<Policy, Refusal> {
-    let (name, conf) = (shown(conf.as_bytes()), Path::new(conf));
+    let name = shown(conf.as_bytes());
+    let conf = Path::new(conf);
     let refusal = |line: String| Refusal::new(BAD_CONFIGURATION, line);
     let config = load::config(conf).map_err(|error| match error {
         ConfigError::Value(wrong) => {

@@ -51,7 +51,8 @@ pub enum Work {
 }
 
 pub fn cannot_run(allowed: &Allowed, why: impl std::fmt::Display) -> Refusal {
-    let (program, filter) = (allowed.argv()[0].display(), allowed.filter());
+    let program = allowed.argv()[0].display();
+    let filter = allowed.filter();
     Refusal::new(FAILED, format!("cannot run {program}: {} (filter match = {filter})", reason(why)))
 }
 
@@ -101,7 +102,8 @@ fn kill(allowed: &Allowed, target: &Target, account: Option<&Account>) -> Option
         [_, word, _] => signal_number(word.to_str()?.strip_prefix('-')?)?,
         _ => libc::SIGTERM,
     };
-    let (signal, pid) = (Signal::from_named_raw(signal)?, Pid::from_raw(target.pid as i32)?);
+    let signal = Signal::from_named_raw(signal)?;
+    let pid = Pid::from_raw(target.pid as i32)?;
     let sent = match pidfd_open(pid, PidfdFlags::empty()) {
         Ok(process) if ThisHost.program_of(target.pid).as_ref() == Some(&target.program) => {
             // Each thread has a user of its own, so the kernel applies the filter's user's rights.

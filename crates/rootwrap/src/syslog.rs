@@ -83,7 +83,9 @@ impl Syslog<'_> {
             let account = Account::by_id(uid).ok().flatten();
             let user = account.map_or_else(|| uid.to_string().into(), |account| account.name);
             let words: Vec<_> = allowed.argv().iter().map(|word| quoted(word.as_bytes())).collect();
-            let (login, user, words) = (login.display(), user.display(), words.join(", "));
+            let login = login.display();
+            let user = user.display();
+            let words = words.join(", ");
             format!("({login} > {user}) Executing [{words}] (filter match = {})", allowed.filter())
         });
     }

@@ -138,8 +138,10 @@ impl Copier {
             for name in &tree::entries(&source)? {
                 progress.below.push(name);
                 progress.shown.push(name);
-                let (from, to) = (source.as_fd(), copy.as_fd());
-                let (from, to) = (Entry { directory: from, name }, Entry { directory: to, name });
+                let from = source.as_fd();
+                let to = copy.as_fd();
+                let from = Entry { directory: from, name };
+                let to = Entry { directory: to, name };
                 self.copy_entry(from, to, progress)?;
                 progress.below.pop();
                 progress.shown.pop();

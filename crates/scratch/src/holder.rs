@@ -37,7 +37,8 @@ pub(crate) struct Holder {
 impl Holder {
     pub fn start(stores: &[Store], user: Option<&User>) -> io::Result<Self> {
         let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
-        let roots = stores.iter().map(Store::root).chain(stores.iter().filter_map(Store::lifeline));
+        let roots =
+            stores.iter().map(Store::root).chain(stores.iter().filter_map(Store::keep_alive));
         let mut kept: Vec<_> = roots.map(|file| file.as_raw_fd()).collect();
         kept.extend(directories.iter().flat_map(|store| store.descriptors()));
         let (pid, channel) = fork_with_channel(|front| {

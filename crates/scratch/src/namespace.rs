@@ -26,7 +26,8 @@ pub(crate) fn make_private(needs_user_namespace: bool) -> Result<()> {
         GRANT_ADMIN
     };
     if needs_user_namespace {
-        let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+        let uid = geteuid().as_raw();
+        let gid = getegid().as_raw();
         unshare(Namespace::User)
             .and_then(|()| std::fs::write("/proc/self/setgroups", "deny"))
             .and_then(|()| std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))

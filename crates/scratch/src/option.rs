@@ -63,7 +63,8 @@ impl Scratch {
     /// A comma starts an option only if a word and `=` follow it, so names may hold commas.
     pub fn parse(word: &OsStr) -> Result<Self, Error> {
         let mut scratch = Self::default();
-        let (mut rest, mut were_uris) = (word.as_bytes(), HashMap::new());
+        let mut rest = word.as_bytes();
+        let mut were_uris = HashMap::new();
         while let Some((before, key, value)) = last_option(rest) {
             scratch.set(key, OsStr::from_bytes(value))?;
             let key = key.to_ascii_lowercase();

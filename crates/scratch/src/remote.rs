@@ -38,12 +38,14 @@ impl Remote {
 
     fn prepare(&mut self, wanted: Option<u64>) -> Result<()> {
         let device = File::options().read(true).write(true).open(&self.disk.device().path);
-        let (device, mut start) = (device.context("cannot open it")?, vec![0; 128 << 10]);
+        let device = device.context("cannot open it")?;
+        let mut start = vec![0; 128 << 10];
         device.read_exact_at(&mut start, 0).context("cannot read it")?;
         let whole =
             rustix::fs::seek(&device, rustix::fs::SeekFrom::End(0)).context("cannot measure it")?;
         self.bytes = wanted.unwrap_or(whole);
-        let (server, shown) = (&self.disk.device().server, size::show(whole));
+        let server = &self.disk.device().server;
+        let shown = size::show(whole);
         let found = filesystem_at(&start);
         if self.bytes > whole || (self.bytes < whole && found.is_some()) {
             let way_out = "leave out size=, which can only shrink a disk that is not formatted yet";

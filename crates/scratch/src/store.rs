@@ -108,7 +108,7 @@ impl Store {
     }
 
     /// What keeps a server's disk for as long as it is open.
-    pub fn lifeline(&self) -> Option<BorrowedFd<'_>> {
+    pub fn keep_alive(&self) -> Option<BorrowedFd<'_>> {
         let Backing::Remote(remote) = &self.backing else { return None };
         Some(remote.disk.as_fd())
     }

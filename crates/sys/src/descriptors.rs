@@ -124,7 +124,8 @@ unsafe fn apply_except(spared: &[RawFd], flags: u32) -> io::Result<()> {
 fn ranges_around(spared: &[RawFd]) -> Vec<(u32, u32)> {
     let mut spared: Vec<u32> = spared.iter().filter_map(|&n| n.try_into().ok()).collect();
     spared.sort_unstable();
-    let (mut ranges, mut first) = (Vec::new(), 3);
+    let mut ranges = Vec::new();
+    let mut first = 3;
     for number in spared {
         if number > first {
             ranges.push((first, number - 1));

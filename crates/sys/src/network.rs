@@ -8,7 +8,8 @@ use crate::check;
 
 /// Lists every interface and address, as sudo does at each start, and counts the interfaces.
 pub fn count_interfaces() -> io::Result<u64> {
-    let (mut list, mut count) = (std::ptr::null_mut(), 0);
+    let mut list = std::ptr::null_mut();
+    let mut count = 0;
     // SAFETY: on success the list and all that it points to are valid until it is freed.
     unsafe {
         check(libc::getifaddrs(&mut list))?;
@@ -39,7 +40,9 @@ pub struct Peer {
 pub fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut size = size_of_val(&peer) as libc::socklen_t;
-    let (fd, level, into) = (socket.as_raw_fd(), libc::SOL_SOCKET, (&raw mut peer).cast());
+    let fd = socket.as_raw_fd();
+    let level = libc::SOL_SOCKET;
+    let into = (&raw mut peer).cast();
     // SAFETY: the kernel writes at most `size` bytes to the live structure.
     check(unsafe { libc::getsockopt(fd, level, libc::SO_PEERCRED, into, &mut size) })?;
     Ok(Peer { uid: peer.uid, pid: Some(peer.pid as u32).filter(|&pid| pid > 0) })

@@ -27,7 +27,8 @@ impl Pages {
     pub fn several(count: usize, length: usize) -> io::Result<Vec<Self>> {
         let length = length.next_multiple_of(page_size());
         let total = length.checked_mul(count).ok_or(io::ErrorKind::OutOfMemory)?;
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::NORESERVE);
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let flags = MapFlags::NORESERVE;
         // SAFETY: a new mapping at an address of the kernel's choice aliases nothing, and the parts
         // are disjoint and lie within it. Neither piece of advice changes its contents here; a
         // forked child lacks the mapping, and runs nothing but the steps before an exec.
@@ -53,7 +54,8 @@ impl Pages {
     }
 
     fn advise(&mut self, range: Range<usize>, advice: Advice) -> io::Result<()> {
-        let (start, end) = (range.start.next_multiple_of(page_size()), range.end);
+        let start = range.start.next_multiple_of(page_size());
+        let end = range.end;
         let Some(pages) = self.get_mut(start..end - end % page_size()) else { return Ok(()) };
         // SAFETY: the pages are ours alone, and at most their contents change.
         Ok(unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), advice) }?)

@@ -52,7 +52,8 @@ pub fn exec(command: &[OsString], environment: Option<&[OsString]>) -> io::Error
         return io::Error::new(io::ErrorKind::InvalidInput, "a word holds a NUL byte");
     };
     let Some(program) = words.first() else { return io::ErrorKind::NotFound.into() };
-    let (argv, envp) = (pointers(&words), pointers(&variables));
+    let argv = pointers(&words);
+    let envp = pointers(&variables);
     // SAFETY: both arrays end in null and point to strings that outlive the call.
     unsafe {
         match environment {
@@ -91,7 +92,8 @@ fn command_line_memory() -> Option<(usize, usize)> {
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
     // Fields 48 and 49 of proc_pid_stat(5); the name before them may hold spaces.
     let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(45).map(str::parse::<usize>);
-    let (start, end) = (fields.next()?.ok()?, fields.next()?.ok()?);
+    let start = fields.next()?.ok()?;
+    let end = fields.next()?.ok()?;
     (start != 0 && end > start).then(|| (start, end - start))
 }
 

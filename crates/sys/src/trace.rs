@@ -198,7 +198,8 @@ pub fn system_call(task: Pid) -> Option<Progress> {
     // kernel writes at most the size given.
     let (kind, architecture, entry, result) = unsafe {
         let mut info: libc::ptrace_syscall_info = zeroed();
-        let (id, size) = (task.as_raw_pid(), size_of::<libc::ptrace_syscall_info>());
+        let id = task.as_raw_pid();
+        let size = size_of::<libc::ptrace_syscall_info>();
         check(libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, id, size, &raw mut info)).ok()?;
         (info.op, info.arch, info.u.seccomp, info.u.exit.sval)
     };
@@ -241,7 +242,8 @@ pub fn refuse(task: Pid) {
 /// Eight bytes of a stopped task's memory.
 pub fn peek(task: Pid, address: u64) -> Option<u64> {
     let mut word = 0u64;
-    let (read, id) = (c_long::from(libc::PTRACE_PEEKDATA), c_long::from(task.as_raw_pid()));
+    let read = c_long::from(libc::PTRACE_PEEKDATA);
+    let id = c_long::from(task.as_raw_pid());
     // SAFETY: unlike the C function, the system call stores the one word that it reads in `word`.
     check(unsafe { libc::syscall(libc::SYS_ptrace, read, id, address, &raw mut word) }).ok()?;
     Some(word)

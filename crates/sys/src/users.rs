@@ -69,7 +69,8 @@ impl Account {
     ) -> io::Result<Option<Self>> {
         prepare();
         // SAFETY: integers and raw pointers may be zero.
-        let (mut entry, mut found) = (unsafe { zeroed() }, null_mut());
+        let mut entry = unsafe { zeroed() };
+        let mut found = null_mut();
         let mut text = vec![0; ENTRY_BYTES];
         check_look_up(call(&mut entry, &mut text, &mut found))?;
         // SAFETY: the fields of a found entry point to C strings in `text`, which is still alive.
@@ -85,7 +86,8 @@ impl Account {
     /// The groups that a login would give this user, with `primary` among them.
     pub fn groups(&self, primary: u32) -> io::Result<Vec<u32>> {
         let name = CString::new(self.name.as_bytes())?;
-        let (mut groups, mut count) = (vec![0; MOST_GROUPS], MOST_GROUPS as i32);
+        let mut groups = vec![0; MOST_GROUPS];
+        let mut count = MOST_GROUPS as i32;
         // SAFETY: the name is a C string, and `count` is the length of the array.
         unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &mut count) };
         groups.truncate(count as usize);
@@ -103,11 +105,13 @@ pub fn group_id(name: &str) -> io::Result<Option<u32>> {
     prepare();
     let from_host = || ask_host("group", as_name(name)?)?.split(':').nth(2)?.parse().ok();
     let name = CString::new(name)?;
-    let (mut text, mut found) = (vec![0; ENTRY_BYTES], null_mut());
+    let mut text = vec![0; ENTRY_BYTES];
+    let mut found = null_mut();
     // SAFETY: the entry may be all zeroes, the name is a C string, and the length is the buffer's.
     unsafe {
         let mut entry: libc::group = zeroed();
-        let (buffer, length) = (text.as_mut_ptr(), text.len());
+        let buffer = text.as_mut_ptr();
+        let length = text.len();
         check_look_up(libc::getgrnam_r(name.as_ptr(), &mut entry, buffer, length, &mut found))?;
         Ok((!found.is_null()).then_some(entry.gr_gid).or_else(from_host))
     }
@@ -128,7 +132,9 @@ pub fn login_name() -> Option<OsString> {
 
 /// Has the command's process take the user, group and groups of a login.
 pub fn run_as(command: &mut Command, account: &Account) -> io::Result<()> {
-    let (uid, gid, groups) = (account.uid, account.gid, account.groups(account.gid)?);
+    let uid = account.uid;
+    let gid = account.gid;
+    let groups = account.groups(account.gid)?;
     // SAFETY: the closure makes three system calls, on a list that it owns, and does not allocate.
     unsafe {
         command.pre_exec(move || {

@@ -126,7 +126,8 @@ impl Scale {
         plan.user.clone_from(&self.user);
         plan.keeps_environment = self.keeps_environment;
         let launch = Launch::prepare(&plan)?;
-        let (signals, directory) = (signal::current(), std::env::current_dir().ok());
+        let signals = signal::current();
+        let directory = std::env::current_dir().ok();
         let tracer = Tracer::start(self.keep_timeline)?;
         if let Some(script) = &self.prepare {
             prepare(script, signals)?;
@@ -171,7 +172,8 @@ fn unwritten_bytes() -> u64 {
 
 impl Weighing {
     fn new(tally: Tally, unwritten_bytes: u64, launch: Launched) -> Self {
-        let (command, user) = (&launch.scale.command, launch.scale.user.as_deref());
+        let command = &launch.scale.command;
+        let user = launch.scale.user.as_deref();
         let job = Job { command, user, seconds: tally.seconds, unwritten_bytes };
         let notices = notices(&tally);
         let prescription = prescribe(tally.causes, &job);

@@ -13,7 +13,9 @@ pub fn line<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> String {
 
 /// Like [`line()`], but cut short, and without any value that may be bound for an environment.
 pub(crate) fn recorded(words: &[Vec<u8>]) -> String {
-    let (mut text, mut sets_variables, mut follows_option) = (String::new(), false, false);
+    let mut text = String::new();
+    let mut sets_variables = false;
+    let mut follows_option = false;
     for word in words {
         let word = &word[..word.len().min(MOST_RECORDED_BYTES + 1)];
         text += if text.is_empty() { "" } else { " " };

@@ -59,7 +59,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     // Not emptied yet, since the log and an output may have been swapped.
     let [json, html] = paths.map(|(_, path)| path.map(Output::check).transpose());
-    let (json, html) = (json?, html?);
+    let json = json?;
+    let html = html?;
     let report = read(log, options.disks).with_context(|| format!("cannot report on {name}"))?;
     if !paths.into_iter().any(|(_, path)| takes_stdout(path)) {
         crate::messages::print(terminal::render(&report))?;

@@ -43,12 +43,15 @@ pub fn curve(report: &Report) -> String {
     let [first, .., last] = report.hit_rates[..] else { return String::new() };
     let doublings = |ram: u64| (ram as f64 / first.ram_bytes as f64).log2();
     let across = |ram: u64| doublings(ram) / doublings(last.ram_bytes);
-    let (mut line, mut dots) = (String::new(), String::new());
+    let mut line = String::new();
+    let mut dots = String::new();
     for point in &report.hit_rates {
-        let (x, y) = (across(point.ram_bytes) * WIDTH, (1.0 - point.hit_rate) * HEIGHT);
+        let x = across(point.ram_bytes) * WIDTH;
+        let y = (1.0 - point.hit_rate) * HEIGHT;
         let is_chosen = report.recommendation.ram_bytes == point.ram_bytes;
-        let (radius, ram, rate) =
-            (if is_chosen { 6 } else { 3 }, show_size(point.ram_bytes), percent(point.hit_rate));
+        let radius = if is_chosen { 6 } else { 3 };
+        let ram = show_size(point.ram_bytes);
+        let rate = percent(point.hit_rate);
         line += &format!("{x:.1},{y:.1} ");
         dots += &format!(
             r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}"><title>{ram}: {rate}</title></circle>"#
@@ -64,7 +67,8 @@ pub fn curve(report: &Report) -> String {
 }
 
 pub fn heat(kind: &str, map: &HeatMap, cells: &[Vec<u64>]) -> String {
-    let (rows, columns) = (cells.len() as f64, cells[0].len() as f64);
+    let rows = cells.len() as f64;
+    let columns = cells[0].len() as f64;
     let most = cells.iter().flatten().copied().fold(0, u64::max);
     let mut paths = vec![String::new(); LEVELS + 1];
     for (y, row) in cells.iter().rev().enumerate() {

@@ -47,16 +47,18 @@ fn paragraph(sentences: &[String], indent: &str) -> String {
 }
 
 fn heat_map(map: &HeatMap) -> String {
-    let (rows, columns) = (map.read.len(), map.read[0].len());
-    let (tall, wide) = (rows.div_ceil(MAP_ROWS), columns.div_ceil(MAP_COLUMNS));
+    let rows = map.read.len();
+    let columns = map.read[0].len();
+    let tall = rows.div_ceil(MAP_ROWS);
+    let wide = columns.div_ceil(MAP_COLUMNS);
     let mut cells = vec![vec![0; columns.div_ceil(wide)]; rows.div_ceil(tall)];
     for (row, line) in map.read.iter().enumerate().chain(map.written.iter().enumerate()) {
         line.iter()
             .enumerate()
             .for_each(|(column, bytes)| cells[row / tall][column / wide] += bytes);
     }
-    let (most, row_bytes) =
-        (cells.iter().flatten().copied().fold(0, u64::max), map.row_bytes * tall as u64);
+    let most = cells.iter().flatten().copied().fold(0, u64::max);
+    let row_bytes = map.row_bytes * tall as u64;
     let lines = cells.iter().enumerate().rev().map(|(row, line)| {
         let shades: String =
             line.iter().map(|&bytes| SHADES[warmth(bytes, most, SHADES.len() - 1)]).collect();

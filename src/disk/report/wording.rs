@@ -38,10 +38,12 @@ pub fn overview(report: &Report) -> Vec<String> {
     if let Some(started) = &report.started {
         first += &format!(", in {} from {started}", seconds(report.seconds));
     }
-    let (mut sentences, lines) = (vec![first + "."], &report.lines);
+    let mut sentences = vec![first + "."];
+    let lines = &report.lines;
     if lines.damaged + lines.foreign > 0 {
-        let (total, damaged, foreign) =
-            (counted(lines.total, "line"), number(lines.damaged), number(lines.foreign));
+        let total = counted(lines.total, "line");
+        let damaged = number(lines.damaged);
+        let foreign = number(lines.foreign);
         sentences.push(format!(
             "Skipped, of {total}: {damaged} cut off or run together, and {foreign} foreign."
         ));
@@ -78,7 +80,8 @@ pub fn requests(report: &Report) -> Section {
             ]
         });
     let heading = ["Command", "Count", "Errors", "Bytes", "Usual size", "Median", "99%", "Longest"];
-    let (flushes, count) = (&report.flushes, report.requests[&Action::Flush]);
+    let flushes = &report.flushes;
+    let count = report.requests[&Action::Flush];
     let mut sentences = vec![match count {
         0 => "There were no flushes, so dropping them saves nothing.".into(),
         _ => format!(
@@ -88,8 +91,8 @@ pub fn requests(report: &Report) -> Section {
         ),
     }];
     if flushes.fua_requests > 0 {
-        let (requests, time) =
-            (counted(flushes.fua_requests, "request"), seconds(flushes.fua_seconds));
+        let requests = counted(flushes.fua_requests, "request");
+        let time = seconds(flushes.fua_seconds);
         sentences.push(format!("It also saves part of the {time} of {requests} with FUA."));
     }
     Section { title: "Requests", table: Table::new(heading, rows), sentences }
@@ -160,8 +163,8 @@ pub fn fates(report: &Report) -> [(&'static str, u64); 4] {
 }
 
 pub fn written(report: &Report) -> Section {
-    let (written, all) =
-        (&report.written, report.written.read_back_bytes + report.written.never_read_bytes);
+    let written = &report.written;
+    let all = report.written.read_back_bytes + report.written.never_read_bytes;
     let rows = fates(report).map(|(fate, bytes)| [fate.into(), size(bytes), share(bytes, all)]);
     let sentence = match all {
         0 => "Nothing was written.".into(),
@@ -217,7 +220,8 @@ pub fn heat_scale(row_bytes: u64, column_seconds: f64) -> String {
 
 /// A sentence, and the options that follow from it.
 pub fn conclusion(report: &Report) -> (String, String) {
-    let (advice, peak) = (&report.recommendation, size(report.working_set.peak_stored_bytes));
+    let advice = &report.recommendation;
+    let peak = size(report.working_set.peak_stored_bytes);
     let best = percent(report.hit_rates.last().map_or(0.0, |point| point.hit_rate));
     let reason = match advice.reason {
         Reason::NothingWritten => "With nothing written, the store makes no difference.".into(),
@@ -229,10 +233,8 @@ pub fn conclusion(report: &Report) -> (String, String) {
             format!("Little is used twice: even {peak} of memory would hit only {best}.")
         }
         Reason::HotPart => {
-            let (ram, rate) = (
-                size(advice.ram_bytes),
-                percent(advice.tiered.map_or(0.0, |point| point.hit_rate)),
-            );
+            let ram = size(advice.ram_bytes);
+            let rate = percent(advice.tiered.map_or(0.0, |point| point.hit_rate));
             format!("{ram} of memory would hit {rate}, where all {peak} would hit {best}.")
         }
     };

@@ -58,8 +58,8 @@ impl Lane {
         for (layer, kind) in LAYERS.into_iter().enumerate().rev() {
             let present = self.columns.iter().filter(|(_, layers)| layers[layer] > 0.0);
             let heights = present.map(|(&x, layers)| {
-                let (up_to_here, total) =
-                    (layers[..=layer].iter().sum::<f64>(), layers.iter().sum::<f64>());
+                let up_to_here = layers[..=layer].iter().sum::<f64>();
+                let total = layers.iter().sum::<f64>();
                 let top = (f64::from(HEIGHT) * total / full).max(LOWEST);
                 (x, (top * up_to_here / total).round() as u32)
             });
@@ -71,8 +71,8 @@ impl Lane {
 
 /// Neighbours of one height become one rectangle.
 fn path(class: &str, heights: impl Iterator<Item = (usize, u32)>) -> String {
-    let (mut heights, mut outline) =
-        (heights.filter(|(_, height)| *height > 0).peekable(), String::new());
+    let mut heights = heights.filter(|(_, height)| *height > 0).peekable();
+    let mut outline = String::new();
     while let Some((x, height)) = heights.next() {
         let mut width = 1;
         while heights.next_if_eq(&(x + width, height)).is_some() {

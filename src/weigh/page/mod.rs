@@ -46,6 +46,7 @@ fn write_finding(out: &mut dyn Write, finding: &Finding, weighing: &Weighing) ->
         write!(out, "<li>{}</li>", Text(&fact))?;
     }
     let remedy = finding.remedy.as_ref().map(|remedy| format!("<pre>{}</pre>", Text(remedy)));
-    let (remedy, advice) = (remedy.unwrap_or_default(), Text(&finding.advice));
+    let remedy = remedy.unwrap_or_default();
+    let advice = Text(&finding.advice);
     writeln!(out, "</ul><div>{remedy}<p>{advice}</p></div></div></td></tr></tbody>")
 }

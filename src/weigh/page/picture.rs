@@ -45,12 +45,15 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     )?;
 
     let groups = by_program(timeline);
-    let (preludes, share) = (preludes(timeline), MOST_PROCESSES / groups.len().max(1));
+    let preludes = preludes(timeline);
+    let share = MOST_PROCESSES / groups.len().max(1);
     let open = if timeline.rows.len() - preludes.len() <= FEW_PROCESSES { " open" } else { "" };
     for Group { name, mut rows, seconds: time } in groups {
         let svg = Lane::new(rows.iter().copied(), weighing.seconds).svg();
         rows.retain(|row| !preludes.contains(&identity(row)));
-        let (name, count, time) = (Text(name), number(rows.len() as u64), seconds(time));
+        let name = Text(name);
+        let count = number(rows.len() as u64);
+        let time = seconds(time);
         write!(
             out,
             r#"<details{open}><summary class="lane"><span title="{name}"><bdi>{name}</bdi> <small>×{count}</small></span>"#
@@ -86,7 +89,8 @@ fn write_processes(
     for row in rows {
         let command = &weighing.timeline.commands[row.command];
         let line = Text(if command.line.is_empty() { &command.program } else { &command.line });
-        let (id, time) = (row.process, seconds(active_seconds(row)));
+        let id = row.process;
+        let time = seconds(active_seconds(row));
         let svg = Lane::new([row], weighing.seconds).svg();
         writeln!(
             out,

@@ -169,7 +169,8 @@ impl Link {
 
     /// Moves bytes from a pipe to a link without TLS.
     pub fn send_from(&mut self, pipe: &PipeReader, mut length: usize) -> io::Result<()> {
-        let (socket, flags) = (&self.socket, SpliceFlags::NONBLOCK);
+        let socket = &self.socket;
+        let flags = SpliceFlags::NONBLOCK;
         while length > 0 {
             length -= socket.with_room(|| splice(pipe, None, &socket.fd, None, length, flags))?;
         }

@@ -21,7 +21,7 @@ use crate::disks::Client;
 use crate::log::Journal;
 
 pub fn serve(service: &Service, ticket: &Ticket, mut client: Client) {
-    let outcome = converse(service, ticket, &mut client);
+    let outcome = handle(service, ticket, &mut client);
     let who = format_args!("connection {} from {client}", ticket.number);
     match outcome.map_err(|error| (error.kind(), error)) {
         Err((io::ErrorKind::TimedOut, _)) => {
@@ -42,7 +42,7 @@ fn is_departure(kind: io::ErrorKind) -> bool {
     matches!(kind, UnexpectedEof | BrokenPipe | ConnectionReset)
 }
 
-fn converse(service: &Service, ticket: &Ticket, client: &mut Client) -> io::Result<()> {
+fn handle(service: &Service, ticket: &Ticket, client: &mut Client) -> io::Result<()> {
     let mut link = Link::new(ticket.socket.clone());
     let negotiated = Negotiation::new(service, ticket, client).run(&mut link);
     let negotiated = negotiated.inspect_err(|error| {
@@ -53,7 +53,8 @@ fn converse(service: &Service, ticket: &Ticket, client: &mut Client) -> io::Resu
     let Some(agreement) = negotiated? else { return Ok(()) };
     let Agreement { session, name, export, lease } = agreement;
     if service.config.operation.verbose {
-        let (number, disk) = (ticket.number, &export.description);
+        let number = ticket.number;
+        let disk = &export.description;
         service.notices.always(format_args!("connection {number} from {client} has {disk}"));
     }
     let journal = service

@@ -39,7 +39,8 @@ impl<'a, 'b> Negotiation<'a, 'b> {
     pub fn run(mut self, link: &mut Link) -> io::Result<Option<Agreement<'a>>> {
         let access = &self.service.config.access;
         let policy = Policy { tls: access.tls(), offers_structure: !access.only_simple_replies };
-        let (mut handshake, mut input) = (Handshake::new(policy), Vec::new());
+        let mut handshake = Handshake::new(policy);
+        let mut input = Vec::new();
         link.set_deadline(Some(self.deadline));
         link.send(GREETING)?;
         loop {
@@ -94,7 +95,8 @@ impl<'a, 'b> Negotiation<'a, 'b> {
         if let Some((_, export, _)) = self.chosen.as_ref().filter(|(chosen, ..)| chosen == name) {
             return Ok(export.clone());
         }
-        let (is_first, started) = (self.chosen.take().is_none(), Instant::now());
+        let is_first = self.chosen.take().is_none();
+        let started = Instant::now();
         let lease = self.service.disks.lease(name, self.client, self.ticket.number)?;
         // Formatting is not the client's delay, but asking for one name after another is.
         if is_first {

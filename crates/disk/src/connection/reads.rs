@@ -54,7 +54,8 @@ impl Transmission<'_> {
         let session = self.session;
         while !rest.is_empty() {
             let extent = self.store.extent_for_read(rest.clone()).map_err(Failure::Store)?;
-            let (offset, left) = (rest.start, (rest.end - rest.start) as usize);
+            let offset = rest.start;
+            let left = (rest.end - rest.start) as usize;
             let length = extent.length as usize;
             if extent.is_zero {
                 self.push(&session.hole(request, offset, length, length == left))?;
@@ -68,7 +69,8 @@ impl Transmission<'_> {
     }
 
     fn read_whole(&mut self, request: &Request, mut rest: Range<u64>) -> Result<(), Failure> {
-        let (session, whole) = (self.session, request.length as usize);
+        let session = self.session;
+        let whole = request.length as usize;
         let header = |first| Some(session.data(request, request.offset, whole, first == whole));
         rest.start += self.send_piece(rest.clone(), LARGEST_EXACT_READ, header)?;
         if rest.is_empty() {

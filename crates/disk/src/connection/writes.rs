@@ -28,7 +28,8 @@ impl Transmission<'_> {
         self.store.check_room(rest.clone()).map_err(Failure::Store)?;
         let mut is_direct = !self.link.is_encrypted() && self.store.is_in_memory();
         while !rest.is_empty() {
-            let (offset, left) = (rest.start, (rest.end - rest.start) as usize);
+            let offset = rest.start;
+            let left = (rest.end - rest.start) as usize;
             let into_block = offset as usize % BLOCK;
             if is_direct && self.input.is_empty() && into_block == 0 {
                 let most = left.min(CHUNK - offset as usize % CHUNK);

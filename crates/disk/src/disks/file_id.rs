@@ -8,7 +8,8 @@ use unladen_endpoint::secrets::{digest, random};
 
 /// Lasts through a restart of the server, but not of the machine, which loses unflushed writes.
 pub fn of_file(file: &File) -> io::Result<String> {
-    let (boot, metadata) = (std::fs::read("/proc/sys/kernel/random/boot_id"), file.metadata()?);
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
+    let metadata = file.metadata()?;
     // A device's number, or an inode's without its birth time, may come to stand for other bytes.
     let (Ok(boot), Ok(birth), true) = (boot, metadata.created(), metadata.is_file()) else {
         return random();

@@ -55,9 +55,11 @@ struct State {
 
 impl Formatter {
     pub fn new(storage: &Storage, size: u64, signals: Inherited) -> Option<Self> {
-        let (format, label) = (storage.mkfs.clone()?, storage.label.clone());
+        let format = storage.mkfs.clone()?;
+        let label = storage.label.clone();
         let (state, changed) = Default::default();
-        let (directory, groups) = (storage.directory(), Mutex::new(Some(Vec::new())));
+        let directory = storage.directory();
+        let groups = Mutex::new(Some(Vec::new()));
         Some(Self { format, label, size, directory, signals, state, changed, groups })
     }
 
@@ -244,7 +246,8 @@ fn wait_with_patience(mut child: Child) -> io::Result<ExitStatus> {
 
 /// Leaves out blocks of zeroes, which a fresh disk has already.
 pub fn copy_image(image: &ExistingFile, disk: &dyn Store) -> io::Result<()> {
-    let (mut offset, mut buffer) = (0, Vec::new());
+    let mut offset = 0;
+    let mut buffer = Vec::new();
     while offset < image.size {
         let extent = image.extent(offset..image.size)?;
         let end = offset + extent.length;

@@ -113,7 +113,8 @@ impl Maker {
             "--file takes an existing file or unmounted device, writable unless -r is given",
         )?;
         file.avoids_cache = self.avoids_cache;
-        let (id, size) = (file_id::of_file(&file.file).context(&attempt)?, file.size);
+        let id = file_id::of_file(&file.file).context(&attempt)?;
+        let size = file.size;
         Ok(Disk {
             id,
             size,

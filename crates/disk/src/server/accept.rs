@@ -113,7 +113,8 @@ fn accept_client(listener: BorrowedFd<'_>, service: &Arc<Service>) -> io::Result
             Client::User(unladen_sys::network::peer(socket.as_fd())?.uid)
         }
     };
-    let (ticket, service) = (service.connections.enter(socket), service.clone());
+    let ticket = service.connections.enter(socket);
+    let service = service.clone();
     let serve = move || connection::serve(&service, &ticket, client);
     thread::Builder::new().name("connection".into()).spawn(serve).map(drop)
 }

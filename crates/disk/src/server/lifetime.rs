@@ -54,7 +54,8 @@ impl Lifetime {
     }
 
     pub fn run(&mut self, script: &OsStr, config: &Config, endpoints: &[Endpoint]) -> Result<()> {
-        let (access, name) = (&config.access, &config.operation.exportname);
+        let access = &config.access;
+        let name = &config.operation.exportname;
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(script).env("exportname", name).env("port", "").env("unixsocket", "");
         // Backwards, so that the first has the last word.

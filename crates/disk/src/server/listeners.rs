@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockop
 use unladen_endpoint::{Endpoint, NBD_PORT};
 use unladen_host::{Context, Error, Result, refuse_if};
 
-use super::leftovers::Leftovers;
+use super::created_files::CreatedFiles;
 use crate::config::{Access, Config};
 
 const FIRST_INHERITED: RawFd = 3;
@@ -53,19 +53,20 @@ impl Listeners {
         Ok(listeners)
     }
 
-    pub fn bind(config: &Config, leftovers: &mut Leftovers) -> Result<Self> {
-        let (access, mut listeners) = (&config.access, Self::default());
+    pub fn bind(config: &Config, created_files: &mut CreatedFiles) -> Result<Self> {
+        let access = &config.access;
+        let mut listeners = Self::default();
         let asks_for_tcp = access.ipaddr.is_some() || access.port.is_some();
         let path = match access.unix.as_deref() {
             Some(path) if path != "-" => Some(std::path::absolute(path).context("cannot use -U")?),
             None if asks_for_tcp || config.operation.run.is_none() => None,
-            _ => Some(leftovers.private_directory()?.join("socket")),
+            _ => Some(created_files.private_directory()?.join("socket")),
         };
         if let Some(path) = &path {
             // As it was given, since that may be short enough where the whole path is not.
             let given = access.unix.as_deref().filter(|given| *given != "-").unwrap_or(path);
             listeners.add(bind_unix(given)?.into(), Endpoint::Unix(path.clone()))?;
-            leftovers.remove_at_exit(path);
+            created_files.remove_at_exit(path);
         }
         if asks_for_tcp || path.is_none() {
             listeners.bind_tcp(access)?;
@@ -83,7 +84,8 @@ impl Listeners {
         }
         addresses.dedup();
         addresses.iter().try_for_each(|&address| check_exposure(address, access))?;
-        let (bound_before, mut unavailable) = (self.sockets.len(), Ok(()));
+        let bound_before = self.sockets.len();
+        let mut unavailable = Ok(());
         for mut address in addresses {
             address.set_port(port);
             let attempt = format!("cannot listen on {address}");

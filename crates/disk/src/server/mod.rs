@@ -2,7 +2,7 @@
 
 mod accept;
 mod background;
-mod leftovers;
+mod created_files;
 mod lifetime;
 mod listeners;
 
@@ -20,7 +20,7 @@ use unladen_nbd::Tls;
 
 use self::accept::Sockets;
 use self::background::Starter;
-use self::leftovers::Leftovers;
+use self::created_files::CreatedFiles;
 use self::lifetime::Lifetime;
 use self::listeners::Listeners;
 use crate::admission::Connections;
@@ -76,9 +76,9 @@ fn run(
     let log = operation.log.as_ref().map(open_log).transpose()?;
 
     lifetime.take_over_signals();
-    let mut leftovers = Leftovers::default();
+    let mut created_files = CreatedFiles::default();
     let listeners = match inherited.sockets.is_empty() {
-        true => Listeners::bind(&config, &mut leftovers)?,
+        true => Listeners::bind(&config, &mut created_files)?,
         false => inherited,
     };
     // After the sockets, so that a second start leaves the first one's log alone.
@@ -99,7 +99,7 @@ fn run(
 
     let operation = &service.config.operation;
     if let Some(path) = &operation.pidfile {
-        leftovers.write_pid_file(path)?;
+        created_files.write_pid_file(path)?;
     }
     if let Some(script) = &operation.run {
         lifetime.run(script, &service.config, &listeners.endpoints)?;
@@ -158,7 +158,8 @@ fn connections_that_fit(config: &Config, notices: &Notices) -> Connections {
 
 fn start_helpers(service: &Arc<Service>) -> Result<()> {
     let start = |name: &str, work: fn(&Service)| {
-        let (thread, service) = (std::thread::Builder::new().name(name.into()), service.clone());
+        let thread = std::thread::Builder::new().name(name.into());
+        let service = service.clone();
         thread.spawn(move || work(&service)).map(drop).context("cannot start a thread")
     };
     if service.config.storage.sharing != Sharing::All {

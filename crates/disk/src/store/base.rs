@@ -14,7 +14,8 @@ pub struct Base {
 
 impl Base {
     pub fn new(image: ExistingFile) -> io::Result<Self> {
-        let (mut data, mut offset) = (Vec::new(), 0);
+        let mut data = Vec::new();
+        let mut offset = 0;
         while offset < image.size {
             let extent = image.extent(offset..image.size)?;
             if !extent.is_zero {

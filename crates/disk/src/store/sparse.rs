@@ -67,7 +67,8 @@ impl Sparse {
             }
         };
         let mut chunk = record.locked();
-        let (outcome, is_pristine) = (change(&mut chunk, &self.around(start)), chunk.is_pristine());
+        let outcome = change(&mut chunk, &self.around(start));
+        let is_pristine = chunk.is_pristine();
         drop(chunk);
         drop(record);
         if is_pristine {

@@ -29,7 +29,8 @@ struct Subject {
 
 /// Has data and holes, and ends in the middle of a block.
 fn image(size: usize) -> (ExistingFile, Vec<u8>) {
-    let (file, mut bytes) = (tempfile::tempfile().unwrap(), vec![0; SIZE]);
+    let file = tempfile::tempfile().unwrap();
+    let mut bytes = vec![0; SIZE];
     for data in [100..CHUNK / 2, CHUNK - 9 * BLOCK..CHUNK + 7, size - 3 * BLOCK..size] {
         Rng::with_seed(1).fill(&mut bytes[data.clone()]);
         file.write_all_at(&bytes[data.clone()], data.start as u64).unwrap();
@@ -39,7 +40,8 @@ fn image(size: usize) -> (ExistingFile, Vec<u8>) {
 
 fn sparse(kind: &str, has_base: bool, limit: u64) -> Subject {
     let file = || UnnamedFile::new(&std::env::temp_dir(), SIZE as u64).unwrap();
-    let (quota, ram) = (Arc::new(Quota::new("test", limit)), Arc::new(Ram::new(RAM)));
+    let quota = Arc::new(Quota::new("test", limit));
+    let ram = Arc::new(Ram::new(RAM));
     let medium: Box<dyn Medium> = match kind {
         "memory" => Box::new(Memory),
         "disk" => Box::new(file()),
@@ -88,8 +90,8 @@ fn any_range(rng: &mut Rng, within: Range<usize>) -> Range<usize> {
 
 /// Changes `range` in one of the ways there are, and gives the byte that then fills it.
 fn change(store: &dyn Store, rng: &mut Rng, range: &Range<usize>) -> u8 {
-    let (byte, blocks) =
-        (rng.u8(1..), range.start.is_multiple_of(BLOCK) && range.end.is_multiple_of(BLOCK));
+    let byte = rng.u8(1..);
+    let blocks = range.start.is_multiple_of(BLOCK) && range.end.is_multiple_of(BLOCK);
     let mut fill = |into: &mut [u8]| -> io::Result<()> {
         into.fill(byte);
         Ok(())
@@ -127,7 +129,8 @@ fn drain(mut pipe: impl Read) -> Vec<u8> {
 #[test]
 fn each_store_agrees_with_an_array_and_never_changes_what_it_lent() {
     for Subject { name, store, original: mut model, quota, ram } in all() {
-        let (rng, mut loans) = (&mut Rng::with_seed(2), Vec::new());
+        let rng = &mut Rng::with_seed(2);
+        let mut loans = Vec::new();
         for step in 0..1500 {
             let range = any_range(rng, 0..SIZE);
             model[range.clone()].fill(change(&*store, rng, &range));
@@ -140,7 +143,8 @@ fn each_store_agrees_with_an_array_and_never_changes_what_it_lent() {
             }
             assert!(ram.used() <= RAM as u64);
         }
-        let (mut offset, mut allocated) = (0, 0);
+        let mut offset = 0;
+        let mut allocated = 0;
         for extent in store.extents(0..SIZE as u64, usize::MAX).unwrap() {
             let bytes = &model[offset..][..extent.length as usize];
             assert!(!extent.is_zero || bytes.iter().all(|&byte| byte == 0), "{name} at {offset}");
@@ -167,11 +171,12 @@ fn threads_that_share_blocks_but_not_bytes_each_see_their_own() {
     const STRIPE: usize = 2 * BLOCK + 1001;
     for Subject { name, store, original, .. } in all() {
         let work = |thread: usize| {
-            let (rng, mut model) = (&mut Rng::with_seed(thread as u64), original.clone());
+            let rng = &mut Rng::with_seed(thread as u64);
+            let mut model = original.clone();
             for _ in 0..2000 {
                 let start = (rng.usize(..SIZE / STRIPE / THREADS) * THREADS + thread) * STRIPE;
-                let (stripe, range) =
-                    (start..start + STRIPE, any_range(rng, start..start + STRIPE));
+                let stripe = start..start + STRIPE;
+                let range = any_range(rng, start..start + STRIPE);
                 model[range.clone()].fill(change(&*store, rng, &range));
                 assert!(read(&*store, stripe.clone()) == model[stripe], "{name}");
             }
@@ -184,7 +189,8 @@ fn threads_that_share_blocks_but_not_bytes_each_see_their_own() {
 fn after_overlapping_changes_each_byte_is_some_threads_last() {
     for Subject { name, store, original, quota, ram } in all() {
         let work = |seed| {
-            let (rng, mut model) = (&mut Rng::with_seed(seed), original.clone());
+            let rng = &mut Rng::with_seed(seed);
+            let mut model = original.clone();
             for _ in 0..300 {
                 let range = any_range(rng, 0..SIZE);
                 model[range.clone()].fill(change(&*store, rng, &range));
@@ -210,7 +216,8 @@ fn a_full_quota_refuses_new_blocks_whole_and_trim_frees_them() {
     let is_full =
         |outcome: io::Result<()>| outcome.unwrap_err().kind() == io::ErrorKind::QuotaExceeded;
     for Subject { name, store, original, quota, .. } in all_sparse(4 * BLOCK as u64) {
-        let (at, block) = ((CHUNK - 2 * BLOCK) as u64, BLOCK as u64);
+        let at = (CHUNK - 2 * BLOCK) as u64;
+        let block = BLOCK as u64;
         assert!(
             is_full(store.write(at, &[1; 4 * BLOCK + 1]))
                 && is_full(store.clear(0..1 << 20, PROVISION))
@@ -226,7 +233,8 @@ fn a_full_quota_refuses_new_blocks_whole_and_trim_frees_them() {
 
 #[test]
 fn the_largest_disk_costs_only_what_is_written() {
-    let (size, quota) = (i64::MAX as u64, Arc::new(Quota::new("test", 1 << 20)));
+    let size = i64::MAX as u64;
+    let quota = Arc::new(Quota::new("test", 1 << 20));
     let store = Sparse::new(size, Box::new(Memory), None, quota.clone());
     store.write(size - 1, &[7]).unwrap();
     assert_eq!(store.extents(0..size, 9).unwrap(), [hole(size - 4095), data(4095)]);
@@ -285,7 +293,8 @@ impl Shelf for Slow {
 
 #[test]
 fn a_slow_write_holds_up_no_other_chunk_and_a_failed_one_is_not_charged() {
-    let (barrier, quota) = (Arc::new(Barrier::new(2)), Arc::new(Quota::new("test", u64::MAX)));
+    let barrier = Arc::new(Barrier::new(2));
+    let quota = Arc::new(Quota::new("test", u64::MAX));
     let store = Sparse::new(SIZE as u64, Box::new(Slow(barrier.clone())), None, quota.clone());
     scope(|threads| {
         threads.spawn(|| store.write(0, &[1; BLOCK]).unwrap_err());

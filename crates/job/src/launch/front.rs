@@ -11,7 +11,7 @@ use unladen_sys::descriptors;
 use unladen_sys::signal::{self, Origin, Queue, Received};
 
 use super::group::Grouping;
-use super::keeper::{self, ATTEMPT, Ending, Event, Order, Surroundings};
+use super::keeper::{self, ATTEMPT, Ending, Event, Inheritance, Order};
 use super::start::Job;
 use super::terminal::Terminal;
 use super::{descendants, inherited};
@@ -41,12 +41,12 @@ pub(super) fn attend(
         let _ = set_child_subreaper(Some(getpid()));
         descendants::children()
     });
-    let surroundings = Surroundings {
+    let inheritance = Inheritance {
         view: scratches.as_deref().map(Scratches::view),
         signals: inherited_signals,
         grouping: Grouping::choose(job.setup.own_group),
     };
-    let (keeper_pid, keeper) = fork_with_channel(|front| keeper::keep(job, surroundings, &front))
+    let (keeper_pid, keeper) = fork_with_channel(|front| keeper::keep(job, inheritance, &front))
         .context(ATTEMPT)
         .map_err(Failure::NotStarted)?;
 

@@ -71,7 +71,7 @@ pub(super) struct Ending {
 }
 
 /// What the front finds out for the keeper.
-pub(super) struct Surroundings {
+pub(super) struct Inheritance {
     pub view: Option<View>,
     pub signals: Inherited,
     pub grouping: Grouping,
@@ -97,9 +97,9 @@ struct Keeper<'a> {
     keep: &'a [PathBuf],
 }
 
-pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Event, Order>) {
-    let ends_daemons = surroundings.view.is_some();
-    let Forked { relay, job: pid, line, listener } = match fork_children(job, surroundings) {
+pub(super) fn keep(job: &Job<'_>, inheritance: Inheritance, front: &Channel<Event, Order>) {
+    let ends_daemons = inheritance.view.is_some();
+    let Forked { relay, job: pid, line, listener } = match fork_children(job, inheritance) {
         Ok(forked) => forked,
         Err(error) => return front.send(&Event::Ended(Err(error))),
     };
@@ -130,8 +130,8 @@ pub(super) fn keep(job: &Job<'_>, surroundings: Surroundings, front: &Channel<Ev
 }
 
 /// The job's main process installs its filter, and then waits for the word to start.
-fn fork_children(job: &Job<'_>, surroundings: Surroundings) -> Result<Forked> {
-    let Surroundings { view, signals, grouping } = surroundings;
+fn fork_children(job: &Job<'_>, inheritance: Inheritance) -> Result<Forked> {
+    let Inheritance { view, signals, grouping } = inheritance;
     view.as_ref().map_or(Ok(()), View::enter)?;
     set_child_subreaper(Some(getpid())).context(ATTEMPT)?;
     let witness = Witness::start().context(ATTEMPT)?;

@@ -90,7 +90,8 @@ fn parse(bytes: &[u8]) -> Result<Plan, (usize, Error)> {
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     let names: [_; KEYS.len()] = std::array::from_fn(|index| (KEYS[index].0, index));
-    let (mut plan, mut seen) = (Plan::default(), [false; KEYS.len()]);
+    let mut plan = Plan::default();
+    let mut seen = [false; KEYS.len()];
     for (key, value) in entries {
         let at_key = |error| (line_at(key.span().start), error);
         let index = spelling::choose("key", key.get_ref(), &names).map_err(at_key)?;

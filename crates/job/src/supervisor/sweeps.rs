@@ -46,7 +46,8 @@ impl Sweeps {
             return Ok(Answer::Proceed);
         };
         let history = self.told.entry(name.clone()).or_default();
-        let (procfs, thread) = (inspector.procfs(), trapped.thread);
+        let procfs = inspector.procfs();
+        let thread = trapped.thread;
         let real = procfs.open_files_limits(thread).map(|(soft, hard)| Limits { soft, hard })?;
         let table_size = procfs.status(thread)?.numbers("FDSize").next().unwrap_or(u64::MAX);
         let told = shortened(real, table_size);
@@ -148,7 +149,8 @@ impl Request {
     }
 
     fn write(&self, memory: &Memory<'_>, address: u64, limits: Limits) -> io::Result<()> {
-        let (soft, hard) = (limits.soft.to_le_bytes(), limits.hard.to_le_bytes());
+        let soft = limits.soft.to_le_bytes();
+        let hard = limits.hard.to_le_bytes();
         memory.write(address, &[&soft[..self.field_bytes], &hard[..self.field_bytes]].concat())
     }
 }
@@ -173,7 +175,8 @@ mod tests {
 
     #[test]
     fn an_answer_passed_back_means_the_real_limit() {
-        let (real, history) = (limits(8192, 524_288), BTreeSet::from([(1024, 1025)]));
+        let real = limits(8192, 524_288);
+        let history = BTreeSet::from([(1024, 1025)]);
         let meant = |soft, hard| as_meant(limits(soft, hard), real, &history);
         assert_eq!(meant(1024, 1025), real);
         assert_eq!(meant(1025, 1025), limits(524_288, 524_288));

@@ -43,7 +43,8 @@ pub struct Negotiated {
 /// Leaves in `input` what follows the handshake.
 pub fn negotiate(tls: Tls, input: &mut &[u8]) -> Negotiated {
     let mut handshake = Handshake::new(Policy { tls, offers_structure: true });
-    let (mut replies, mut is_encrypted) = (Vec::new(), false);
+    let mut replies = Vec::new();
+    let mut is_encrypted = false;
     while let Some(bytes) = input.split_off(..handshake.wanted()) {
         assert!(bytes.len() <= 16 << 10);
         let mut out = Vec::new();
@@ -73,7 +74,8 @@ fn split_replies(mut out: &[u8]) -> Vec<(u32, Vec<u8>)> {
     while !out.is_empty() {
         let header = out.split_off(..20).unwrap();
         assert_eq!(number(&header[..8]), 0x3e889045565a9);
-        let (kind, length) = (number(&header[12..16]) as u32, number(&header[16..]) as usize);
+        let kind = number(&header[12..16]) as u32;
+        let length = number(&header[16..]) as usize;
         let payload = out.split_off(..length).unwrap();
         if kind >> 31 == 1 {
             assert!(str::from_utf8(payload).unwrap().len() <= 4096);

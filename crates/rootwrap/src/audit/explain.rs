@@ -36,7 +36,8 @@ pub struct Nearest {
 pub fn explain(policy: &Policy, words: &[OsString]) -> Explanation {
     let words = policy::as_bytes(words);
     let decision = policy.judge().decide(&words);
-    let (verdict, place_of_filter) = (decision.verdict, decision.filter.map(place));
+    let verdict = decision.verdict;
+    let place_of_filter = decision.filter.map(place);
     let mut explanation =
         Explanation { verdict, place: place_of_filter, nearest: Vec::new(), notes: Vec::new() };
     if let Verdict::Allow(allowed) = &explanation.verdict {

@@ -160,7 +160,8 @@ impl Step {
 
 impl fmt::Display for Step {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (wrapper, kept) = (self.wrapper.display(), beside(&self.wrapper, KEPT));
+        let wrapper = self.wrapper.display();
+        let kept = beside(&self.wrapper, KEPT);
         match self.action {
             Action::Replace(_) => {
                 write!(out, "replace {wrapper}, and keep the original as {}", kept.display())

@@ -2,7 +2,7 @@
 
 use super::Severity::{self, Difference, Warning};
 use crate::filter::{Filter, ROOT, Rule, base_name};
-use crate::pattern::{Flaw, Pattern, translate};
+use crate::pattern::{Pattern, PatternError, translate};
 
 /// With arguments of the caller's choice, each can write any file or run any command.
 const ALMIGHTY: &str = "awk bash busybox chgrp chmod chown chroot cp dash dd dnsmasq env find haproxy \
@@ -104,8 +104,10 @@ pub fn on(filter: &Filter) -> Vec<(Severity, String)> {
 
 fn on_pattern(pattern: &Pattern, mut say: impl FnMut(Severity, &str)) {
     match (pattern.flaw(), translate(&pattern.source, true)) {
-        (Some(flaw @ Flaw::Invalid(_)), _) => say(Warning, &format!("never matches, since {flaw}")),
-        (Some(flaw @ Flaw::TooLarge), _) => {
+        (Some(flaw @ PatternError::Invalid(_)), _) => {
+            say(Warning, &format!("never matches, since {flaw}"))
+        }
+        (Some(flaw @ PatternError::TooLarge), _) => {
             say(Warning, &format!("refuses every request that reaches it, since {flaw}"))
         }
         (Some(flaw), _) | (_, Err(flaw)) => {
@@ -136,8 +138,8 @@ fn climbing_word(pattern: &Pattern) -> Option<String> {
     let source = pattern.source.trim_start_matches('^').trim_end_matches('$').replace("\\.", "\0");
     let is_special = |character| r"\^$.*+?{}[]|()".contains(character);
     let plain = |part: Option<&str>| part.unwrap_or_default().replace('\0', ".");
-    let (start, end) =
-        (plain(source.split(is_special).next()), plain(source.rsplit(is_special).next()));
+    let start = plain(source.split(is_special).next());
+    let end = plain(source.rsplit(is_special).next());
     let middles = ["../x", "x/../../x", "/../x", "/x/../../x", "../", "x/../../", "/x/../"];
     let words = middles
         .iter()

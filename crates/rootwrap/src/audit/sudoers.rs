@@ -24,7 +24,8 @@ pub fn sudoers(policy: &Policy, caller: &str) -> Result<Sudoers, String> {
     if !is_user_name(caller) {
         return Err(format!("{caller:?} cannot stand for one user in sudoers; give a login name"));
     }
-    let (mut rules, mut comments) = (Vec::new(), Vec::new());
+    let mut rules = Vec::new();
+    let mut comments = Vec::new();
     // By the program that they are for, or `None` where a pattern says.
     let mut users: HashMap<Option<&[u8]>, HashSet<&String>> = HashMap::new();
     for filter in &policy.filters {

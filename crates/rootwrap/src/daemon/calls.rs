@@ -133,7 +133,8 @@ pub fn parse_lines(text: &[u8]) -> Result<Vec<Order>, String> {
         return Err("it is UTF-16; save it as UTF-8".into());
     }
     let lines = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n');
-    let (mut orders, mut words_left) = (Vec::new(), MOST_WORDS);
+    let mut orders = Vec::new();
+    let mut words_left = MOST_WORDS;
     for (number, line) in (1u64..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
         let order = match serde_json::from_slice(line) {
             _ if orders.len() == MOST_COMMANDS => {

@@ -124,8 +124,8 @@ fn ask(
 }
 
 fn send_streams(stream: &UnixStream) -> io::Result<()> {
-    let (streams, mut space) =
-        ([stdin(), stdout(), stderr()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+    let streams = [stdin(), stdout(), stderr()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
     attached.push(SendAncillaryMessage::ScmRights(&streams));
     sendmsg(stream, &[IoSlice::new(&[service::VERSION])], &mut attached, SendFlags::empty())?;

@@ -39,7 +39,8 @@ impl Executor<'_> {
         self.server.busy(|| {
             let refusal = |order| self.check(&policy, order).err().map(|why| self.refused(why));
             let mut outcomes: Vec<_> = orders.iter().map(refusal).collect();
-            let (mut goes_on, mut room) = (outcomes.iter().all(Option::is_none), MOST_OUTPUT);
+            let mut goes_on = outcomes.iter().all(Option::is_none);
+            let mut room = MOST_OUTPUT;
             for (order, place) in orders.iter().zip(&mut outcomes) {
                 if !goes_on || self.caller.is_some_and(supervise::has_hung_up) {
                     break;

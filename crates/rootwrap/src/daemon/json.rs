@@ -142,7 +142,8 @@ mod tests {
 
         #[test]
         fn any_bytes_come_back(bytes: Vec<u8>, text: String) {
-            let (bytes, mut json) = ([&bytes, text.as_bytes()].concat(), Vec::new());
+            let bytes = [&bytes, text.as_bytes()].concat();
+            let mut json = Vec::new();
             write_text(&mut json, &bytes).unwrap();
             prop_assert_eq!(read(str::from_utf8(&json).unwrap()), Some(bytes));
         }

@@ -78,9 +78,12 @@ impl<'a> Server<'a> {
         register(libc::SIGTERM, stop.try_clone()?)?;
         register(libc::SIGINT, stop.try_clone()?)?;
         register(libc::SIGHUP, reload)?;
-        let (named, connections, last_work) = (Vec::new(), BTreeMap::new(), Instant::now());
+        let named = Vec::new();
+        let connections = BTreeMap::new();
+        let last_work = Instant::now();
         let state = State { policy: policy.into(), named, connections, running: 0, last_work };
-        let (state, is_stopping) = (state.into(), false.into());
+        let state = state.into();
+        let is_stopping = false.into();
         let server = Self { program, conf, state, is_stopping, stop, stops, reloads };
         let named = server.named_users(&server.policy());
         server.state().named = named;

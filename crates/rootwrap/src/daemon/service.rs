@@ -108,8 +108,8 @@ impl Protocol for Service {
 }
 
 fn receive_streams(stream: &UnixStream) -> io::Result<Option<[OwnedFd; 3]>> {
-    let (mut version, mut space) =
-        ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+    let mut version = [0];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
     rustix::io::retry_on_intr(|| {
         recvmsg(

@@ -76,7 +76,8 @@ fn exchange(
     let mut output = [Vec::new(), Vec::new()];
     while exit.is_some() || pipes.iter().any(Option::is_some) {
         let [stdin, stdout, stderr] = pipes.each_ref().map(|pipe| pipe.as_ref().map(File::as_fd));
-        let (read, write) = (PollFlags::IN, PollFlags::OUT);
+        let read = PollFlags::IN;
+        let write = PollFlags::OUT;
         match ready([
             (stdin, write),
             (stdout, read),

@@ -46,7 +46,8 @@ fn near(right: usize, why: impl Into<Cow<'static, str>>) -> Miss {
 }
 
 fn count_is(wanted: usize, words: &[&[u8]]) -> Result<(), Miss> {
-    let (count, s) = (words.len(), if wanted == 1 { "" } else { "s" });
+    let count = words.len();
+    let s = if wanted == 1 { "" } else { "s" };
     let wrong = || near(1, format!("it takes {wanted} word{s}, and the request has {count}"));
     (words.len() == wanted).then_some(()).ok_or_else(wrong)
 }

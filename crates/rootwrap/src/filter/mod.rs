@@ -108,13 +108,16 @@ impl Filter {
             _ if Self::CLASSES.contains(&class) => return needs("a program and a user"),
             _ => return Err(Unusable::UnknownClass(class.into())),
         };
-        let (name, executable, user) = (name.into(), executable.into(), user.into());
+        let name = name.into();
+        let executable = executable.into();
+        let user = user.into();
         Ok(Self { name, place, executable, user, rule, ignored: owned(ignored) })
     }
 
     /// oslo.privsep starts its helper through rootwrap, and services count on this filter.
     pub fn privsep_helper() -> Self {
-        let (name, user) = (String::from("privsep-helper"), ROOT.into());
+        let name = String::from("privsep-helper");
+        let user = ROOT.into();
         let executable = name.clone();
         Self { name, place: None, executable, user, rule: Rule::Command, ignored: Vec::new() }
     }

@@ -1,6 +1,6 @@
 //! Sets of characters, as members of a bracketed class for fancy-regex.
 
-use super::{Flaw, UNDECODABLE};
+use super::{PatternError, UNDECODABLE};
 
 const BLANKS: &str = r"\x09-\x0d\x1c-\x20\x{85}\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}";
 
@@ -23,13 +23,13 @@ pub fn named(letter: char, excludes: bool, is_for_ascii: bool) -> Option<String>
 }
 
 /// The characters from `low` to `high`, and with `folds` the ASCII letters' other case too.
-pub fn range(low: u32, high: u32, folds: bool) -> Result<String, Flaw> {
+pub fn range(low: u32, high: u32, folds: bool) -> Result<String, PatternError> {
     if low > high {
-        return Err(Flaw::Invalid("a range runs backwards"));
+        return Err(PatternError::Invalid("a range runs backwards"));
     } else if [low, high].iter().any(|end| (0xd800..=UNDECODABLE.into()).contains(end)) {
-        return Err(Flaw::Unsupported("a surrogate, or U+E000"));
+        return Err(PatternError::Unsupported("a surrogate, or U+E000"));
     } else if folds && high > 0x7f {
-        return Err(Flaw::Unsupported("(?i) with a character beyond ASCII"));
+        return Err(PatternError::Unsupported("(?i) with a character beyond ASCII"));
     }
     let letters =
         ('A'..='Z').chain('a'..='z').filter(|&c| folds && (low..=high).contains(&c.into()));

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use fancy_regex::{Regex, RegexBuilder};
 
-pub use self::translate::{Flaw, Translation, translate};
+pub use self::translate::{PatternError, Translation, translate};
 
 const MOST_STEPS: usize = 1_000_000;
 const SPECIAL: &[char] = &['\\', '^', '$', '*', '+', '?', '{', '[', '|', '(', ')'];
@@ -23,7 +23,7 @@ pub struct Pattern {
     pub source: String,
     /// Compiling takes longer than all the rest of a call, and most patterns are never tried.
     /// The second is for words in ASCII, and does without Unicode's large classes.
-    compiled: [OnceLock<Result<Box<Compiled>, Flaw>>; 2],
+    compiled: [OnceLock<Result<Box<Compiled>, PatternError>>; 2],
 }
 
 #[derive(Debug)]
@@ -53,7 +53,7 @@ impl Pattern {
     }
 
     /// Why it matches nothing.
-    pub fn flaw(&self) -> Option<Flaw> {
+    pub fn flaw(&self) -> Option<PatternError> {
         if self.is_plain() { None } else { self.compiled(true).as_ref().err().copied() }
     }
 
@@ -72,8 +72,8 @@ impl Pattern {
                 .regex
                 .is_match(&*characters(word).collect::<String>())
                 .or(Err(LimitReached)),
-            Err(Flaw::Invalid(_) | Flaw::Unsupported(_)) => Ok(false),
-            Err(Flaw::TooLarge) => Err(LimitReached),
+            Err(PatternError::Invalid(_) | PatternError::Unsupported(_)) => Ok(false),
+            Err(PatternError::TooLarge) => Err(LimitReached),
         }
     }
 
@@ -81,7 +81,7 @@ impl Pattern {
     pub fn original_may_match(&self, word: &[u8]) -> bool {
         let may_differ = || match translate(&self.source, true) {
             Ok(found) => found.has_open_branches || !word.is_ascii(),
-            Err(flaw) => !matches!(flaw, Flaw::Invalid(_)) || self.source.ends_with('\\'),
+            Err(flaw) => !matches!(flaw, PatternError::Invalid(_)) || self.source.ends_with('\\'),
         };
         [word, word.strip_suffix(b"\n").unwrap_or(word)]
             .iter()
@@ -89,12 +89,15 @@ impl Pattern {
             || (!self.is_plain() && (word.ends_with(b"\n") || may_differ()))
     }
 
-    fn compiled(&self, is_for_ascii: bool) -> &Result<Box<Compiled>, Flaw> {
+    fn compiled(&self, is_for_ascii: bool) -> &Result<Box<Compiled>, PatternError> {
         self.compiled[usize::from(is_for_ascii)].get_or_init(|| {
             let Translation { regex, takes_only_ascii, .. } =
                 translate(&self.source, is_for_ascii)?;
             let regex = RegexBuilder::new(&regex).backtrack_limit(MOST_STEPS).build();
-            Ok(Box::new(Compiled { regex: regex.or(Err(Flaw::TooLarge))?, takes_only_ascii }))
+            Ok(Box::new(Compiled {
+                regex: regex.or(Err(PatternError::TooLarge))?,
+                takes_only_ascii,
+            }))
         })
     }
 }

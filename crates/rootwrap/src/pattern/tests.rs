@@ -64,7 +64,7 @@ proptest! {
 
     #[test]
     fn whatever_is_translated_compiles(source in r"([ab.^$*+?|()\]\[{}2\\é-]|\(\?[:=!]|\(\?<!|\\[dDwb1]){0,8}") {
-        prop_assert_ne!(Pattern::new(&source).flaw(), Some(Flaw::TooLarge));
+        prop_assert_ne!(Pattern::new(&source).flaw(), Some(PatternError::TooLarge));
     }
 
     #[test]

@@ -182,7 +182,8 @@ impl Staged<'_> {
     /// Puts the copy in place, and returns the name that any old version then has.
     pub fn replace(self) -> Result<Temporary> {
         let parent = &self.temporary.parent;
-        let (temporary, name) = (self.temporary.name(), split(self.path).1);
+        let temporary = self.temporary.name();
+        let name = split(self.path).1;
         let exchange = || renameat_with(parent, temporary, parent, name, RenameFlags::EXCHANGE);
         let exchanged = exchange();
         let placed = match exchanged {

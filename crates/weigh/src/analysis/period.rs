@@ -33,7 +33,8 @@ impl Period {
         let &Stint { life, image, row, .. } = &past.stints[stint];
         let Life { id, parent, .. } = past.lives[life];
         let Image { ref name, command, asked_limit, .. } = past.images[image];
-        let (life, image) = (self.lives.len(), self.images.len());
+        let life = self.lives.len();
+        let image = self.images.len();
         self.lives.push(Life { id, parent, span: span.clone(), busy: None });
         self.images.push(Image {
             program: Program::default(),

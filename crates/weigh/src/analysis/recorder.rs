@@ -164,7 +164,8 @@ impl Recorder {
 
     fn did(&mut self, id: ProcessId, deed: Deed, time: f64) {
         let Some(process) = self.living.get_mut(&id) else { return };
-        let (position, stint) = (process.stint, &mut self.period.stints[process.stint]);
+        let position = process.stint;
+        let stint = &mut self.period.stints[process.stint];
         let name = &self.period.images[stint.image].name;
         match deed {
             Deed::WasBusy { seconds } => {
@@ -229,7 +230,9 @@ impl Recorder {
         let asked_limit = self.period.images[self.period.stints[stint].image].asked_limit;
         let sweeper = Sweeper { asked_limit, is_interrupted };
         let Some(sweep) = run.finish(sweeper, &self.calibration) else { return };
-        let (bound, call, is_downward) = (sweep.bound, sweep.call, sweep.is_downward);
+        let bound = sweep.bound;
+        let call = sweep.call;
+        let is_downward = sweep.is_downward;
         let nature = Nature::Sweep { bound, call, is_downward, descriptors: 0 };
         let paid = Payment {
             span: sweep.span,
@@ -257,7 +260,9 @@ impl Recorder {
     fn add_image(&mut self, program: Program, parent: Option<usize>, life: usize) -> usize {
         let bytes = program.words.iter().map(|word| size_of_val(word) + word.len());
         self.period.command_bytes += bytes.sum::<usize>();
-        let (name, span, wrapping) = (program.name(), self.latest..OPEN, Wrapping::default());
+        let name = program.name();
+        let span = self.latest..OPEN;
+        let wrapping = Wrapping::default();
         self.period.images.push(Image {
             program,
             name,

@@ -39,7 +39,8 @@ fn work(period: &Period) -> Vec<Work> {
     let waits = period.waits.iter().map(|(stint, span)| (*stint, span));
     let mut taken: Vec<_> = costs.chain(waits).filter(|(_, span)| !span.is_empty()).collect();
     taken.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.start.total_cmp(&b.1.start)));
-    let (mut taken, mut work) = (taken.into_iter().peekable(), Vec::new());
+    let mut taken = taken.into_iter().peekable();
+    let mut work = Vec::new();
     for (position, stint) in period.stints.iter().enumerate() {
         let mut start = stint.span.start;
         while let Some((_, span)) = taken.next_if(|(owner, _)| *owner == position) {
@@ -91,7 +92,8 @@ fn charge_wrappers(
 /// When each process kept the job going. One that sleeps, such as `tee`, weighs little.
 fn activity(period: &Period, work: &[Work], cpus: usize) -> Vec<(Interval, f64)> {
     let life = |stint: usize| period.stints[stint].life;
-    let (mut working, mut paying) = (vec![0.0; period.lives.len()], vec![0.0; period.lives.len()]);
+    let mut working = vec![0.0; period.lives.len()];
+    let mut paying = vec![0.0; period.lives.len()];
     work.iter().for_each(|(stint, span)| working[life(*stint)] += length(span));
     period.costs.iter().for_each(|cost| paying[life(cost.stint)] += length(&cost.span));
     let busy = |life: usize| period.lives[life].busy.unwrap_or(working[life]);
@@ -112,7 +114,8 @@ fn activity(period: &Period, work: &[Work], cpus: usize) -> Vec<(Interval, f64)>
 fn draw(period: &mut Period, work: &[Work], tally: &mut Tally, origin: f64) {
     let timeline = &mut tally.timeline;
     for stint in &mut period.stints {
-        let (image, life) = (&mut period.images[stint.image], &period.lives[stint.life]);
+        let image = &mut period.images[stint.image];
+        let life = &period.lives[stint.life];
         if stint.row.is_none() && !stint.span.is_empty() {
             image.command = image.command.or_else(|| {
                 let line = shell::recorded(&image.program.words);

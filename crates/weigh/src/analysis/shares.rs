@@ -22,7 +22,8 @@ impl Shares {
             .flat_map(|(span, weight)| [(span.start, weight), (span.end, -weight)])
             .collect();
         changes.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut steps, mut active) = (Vec::<Step>::with_capacity(changes.len()), 0.0);
+        let mut steps = Vec::<Step>::with_capacity(changes.len());
+        let mut active = 0.0;
         for (time, change) in changes {
             active += change;
             let before = steps.last().map_or(0.0, |last| last.until(time));

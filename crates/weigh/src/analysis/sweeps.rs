@@ -63,7 +63,9 @@ impl Run {
 
     /// Takes `probe` in, if it carries the run on.
     pub fn extend(&mut self, probe: &Probe, time: f64) -> bool {
-        let (first, latest, next) = (self.first.descriptor, self.latest, probe.descriptor);
+        let first = self.first.descriptor;
+        let latest = self.latest;
+        let next = probe.descriptor;
         if next == latest && self.repeats < 3 && time - self.span.end < 511.0 * SLOWEST_CALL {
             self.repeats += 1;
             return true;
@@ -115,7 +117,8 @@ impl Run {
             Bound::Fixed => 0,
         };
 
-        let (below, above) = ((lowest - bottom) as f64, (top - highest) as f64);
+        let below = (lowest - bottom) as f64;
+        let above = (top - highest) as f64;
         let (before, after) = if is_downward { (above, below) } else { (below, above) };
         let pace = traced_call.max(call_seconds);
         Some(Sweep {

@@ -55,11 +55,13 @@ struct Wrapped {
 /// Looks among the ancestors of the newest image for those that wrap it.
 pub(super) fn link(images: &mut [Image]) {
     let Some((new, older)) = images.split_last_mut() else { return };
-    let (image, mut next) = (older.len(), new.parent);
+    let image = older.len();
+    let mut next = new.parent;
     for depth in 0..DEEPEST {
         let Some(ancestor) = next.map(|position| &mut older[position]) else { return };
         next = ancestor.parent;
-        let (is_direct, replaces) = (depth == 0, ancestor.life == new.life);
+        let is_direct = depth == 0;
+        let replaces = ancestor.life == new.life;
         let wrapping = &mut ancestor.wrapping;
         let has_worked = wrapping.helper_seconds > HELPER_SECONDS;
         let is_idle = !has_worked && (replaces || wrapping.helpers <= FEW_HELPERS);

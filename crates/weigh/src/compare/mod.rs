@@ -128,8 +128,8 @@ impl Trial {
         let other_work = sameness::difference(&baseline_work, &planned_work);
         let baseline: Vec<_> = baseline_work.iter().map(|work| work.seconds).collect();
         let planned: Vec<_> = planned_work.iter().map(|work| work.seconds).collect();
-        let (baseline_seconds, planned_seconds) =
-            (statistics::median(&baseline), statistics::median(&planned));
+        let baseline_seconds = statistics::median(&baseline);
+        let planned_seconds = statistics::median(&planned);
         Ok(Comparison {
             schema: 1,
             baseline_seconds,

@@ -61,7 +61,8 @@ pub(super) fn difference(baseline: &[Work], planned: &[Work]) -> Option<String> 
     };
     counts.chain(times.filter(|_| !later.is_empty()).map(typical)).find_map(|(measure, other)| {
         let own = (measure.value)(first);
-        let (less, more) = (own.min(other), own.max(other));
+        let less = own.min(other);
+        let more = own.max(other);
         let describe = measure.describe;
         (more > less * measure.ratio && more > less + measure.margin).then(|| {
             format!("the first run {}, and a later one {}", describe(own), describe(other))

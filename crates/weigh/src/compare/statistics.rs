@@ -24,7 +24,8 @@ pub(crate) fn differ(one: &[f64], other: &[f64]) -> bool {
 fn ranks_differ(one: &[f64], other: &[f64]) -> bool {
     let pairs = one.iter().flat_map(|a| other.iter().map(move |b| a.total_cmp(b) as i8));
     let lead = pairs.map(f64::from).sum::<f64>() / 2.0;
-    let (n, m) = (one.len() as f64, other.len() as f64);
+    let n = one.len() as f64;
+    let m = other.len() as f64;
     lead.abs() > CRITICAL_Z * (n * m * (n + m + 1.0) / 12.0).sqrt()
 }
 
@@ -46,7 +47,8 @@ struct Mean {
 
 impl Mean {
     fn of_logarithms(times: &[f64]) -> Option<Self> {
-        let (count, logarithms) = (times.len() as f64, times.iter().map(|time| time.ln()));
+        let count = times.len() as f64;
+        let logarithms = times.iter().map(|time| time.ln());
         let value = logarithms.clone().sum::<f64>() / count;
         let squares: f64 = logarithms.map(|logarithm| (logarithm - value).powi(2)).sum();
         let freedom = count - 1.0;

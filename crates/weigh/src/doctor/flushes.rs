@@ -30,7 +30,8 @@ pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     let path = directory.display().to_string();
     let (usual, fact) = match times {
         Some(times) => {
-            let (usual, slowest) = (median(&times), times.iter().copied().fold(0.0, f64::max));
+            let usual = median(&times);
+            let slowest = times.iter().copied().fold(0.0, f64::max);
             let spread =
                 format!("the median of {}, with the slowest {}", times.len(), seconds(slowest));
             (usual, format!("flushing 4 KiB in {path} takes {}: {spread}", seconds(usual)))

@@ -44,7 +44,8 @@ pub(super) fn check() -> Result<Outcome, Error> {
 }
 
 fn sweep(limit: u64) -> Sweep {
-    let (started, mut calls_timed) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut calls_timed = 0;
     while calls_timed < limit.min(MOST_CALLS) && started.elapsed().as_secs_f64() < LONGEST_SECONDS {
         let end = limit.min(calls_timed + 1024);
         (calls_timed..end).for_each(|number| _ = is_open(number as i32));
@@ -76,7 +77,8 @@ fn manager() -> Manager {
 fn judge(soft: Sweep, hard: Sweep, manager: &Manager) -> Outcome {
     let cost = |sweep: Sweep, limit: u64| sweep.call_seconds * limit as f64;
     let fact = |which: &str, sweep: Sweep| {
-        let (limit, time) = (number(sweep.limit), seconds(cost(sweep, sweep.limit)));
+        let limit = number(sweep.limit);
+        let time = seconds(cost(sweep, sweep.limit));
         match sweep.calls_timed < sweep.limit {
             true => format!(
                 "a sweep to the {which} limit of {limit} would take {time}, going by its first {} calls",

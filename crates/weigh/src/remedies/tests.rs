@@ -5,7 +5,8 @@ fn cause(program: &str, seconds: f64, nature: Nature) -> Cause {
 }
 
 fn sweep(program: &str, seconds: f64, bound: Bound) -> Cause {
-    let (call, descriptors) = (SweepCall::Close, 10 * 1024);
+    let call = SweepCall::Close;
+    let descriptors = 10 * 1024;
     cause(program, seconds, Nature::Sweep { bound, call, is_downward: false, descriptors })
 }
 
@@ -46,7 +47,8 @@ fn one_line_applies_every_remedy_that_is_worth_it() {
 
 #[test]
 fn a_small_gain_or_one_that_no_option_gives_makes_no_plan() {
-    let (prefix, target) = ("neutron-rootwrap /etc/rootwrap.conf".into(), "ip".into());
+    let prefix = "neutron-rootwrap /etc/rootwrap.conf".into();
+    let target = "ip".into();
     let wrapper =
         cause("neutron-rootwrap", 50.0, Nature::Wrapper { style: Style::Prefix, prefix, target });
     let (prescription, line) =

@@ -24,7 +24,8 @@ pub(super) fn calibrate(follower: &mut Follower) -> Result<Calibration, Error> {
         fork_with_channel(|tracer| tracer.send(&exercise(&tracer))).context(ATTEMPT)?;
     seize(follower, child)?;
     channel.send(&());
-    let (mut flushes, mut probes) = (Vec::new(), Vec::new());
+    let mut flushes = Vec::new();
+    let mut probes = Vec::new();
     while let Some(events) = follower.next_events() {
         for event in events {
             match event.deed {

@@ -34,7 +34,8 @@ pub(super) fn filter() -> Filter {
     rules.push(trace(Call::Getrlimit).if_int(0, nofile));
     rules.push(trace(Call::Prlimit).if_int(0, 0).if_int(1, nofile));
 
-    let (netlink, route) = (libc::AF_NETLINK as u32, libc::NETLINK_ROUTE as u32);
+    let netlink = libc::AF_NETLINK as u32;
+    let route = libc::NETLINK_ROUTE as u32;
     rules.push(trace(Call::Socket).if_int(0, netlink).if_int(2, route));
     rules.push(trace(Call::Socketcall).if_int(0, SOCKETCALL_SOCKET as u32));
 

@@ -238,7 +238,8 @@ impl Follower {
     }
 
     fn entering(&mut self, task: Pid, call: Option<Invocation>) {
-        let (now, peek) = (self.now(), |address| trace::peek(task, address));
+        let now = self.now();
+        let peek = |address| trace::peek(task, address);
         if let Some(watch) = self.tasks.get_mut(&task).and_then(|state| state.watch.as_mut()) {
             watch.entering(call.and_then(|call| netlink::unpack(call, &peek)), now, &peek);
         }

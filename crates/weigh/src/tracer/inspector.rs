@@ -70,8 +70,8 @@ impl Inspector {
     pub fn missed_privilege(&self, process: Pid) -> bool {
         let procfs = self.access.procfs();
         // A FUSE server must not be asked, since it may be waiting for us.
-        let (flags, wanted) =
-            (AtFlags::STATX_DONT_SYNC, StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID);
+        let flags = AtFlags::STATX_DONT_SYNC;
+        let wanted = StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID;
         let look = || Ok(statx(procfs, format!("{process}/exe"), flags, wanted)?);
         let Ok(file) = self.access.to(process, look) else { return false };
         let effective = |key| procfs.status(process).ok()?.numbers(key).nth(1);

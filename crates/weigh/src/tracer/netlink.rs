@@ -89,7 +89,8 @@ impl Watch {
 
     pub fn returned(&mut self, result: i64, peek: Peek<'_>) -> Option<Deed> {
         self.count_stop();
-        let (call, result) = (self.call.take()?, u64::try_from(result).ok()?);
+        let call = self.call.take()?;
+        let result = u64::try_from(result).ok()?;
         if call.call == Call::Socket {
             self.sockets.push(result as u32);
             return None;
@@ -156,10 +157,13 @@ mod tests {
         let values = [0, 0, 1, 16, 16, DONE_BYTES, request, done, u64::MAX];
         let calls =
             [Call::Socket, Call::Send, Call::Sendmsg, Call::Read, Call::Recvmsg, Call::Close];
-        let (mut watch, mut stops_in_dumps) = (Watch::default(), 0);
+        let mut watch = Watch::default();
+        let mut stops_in_dumps = 0;
         for _ in 0..100_000 {
             let mut any = || random.choice(values).unwrap();
-            let (arguments, word, result) = ([(); 6].map(|()| any()), any(), any() as i64);
+            let arguments = [(); 6].map(|()| any());
+            let word = any();
+            let result = any() as i64;
             let call =
                 Invocation { call: random.choice(calls).unwrap(), width: Width::Bits64, arguments };
             watch.entering(Some(call), 0.0, &|_| Some(word));

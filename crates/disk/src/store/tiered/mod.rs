@@ -51,7 +51,7 @@ impl Medium for Tiered {
 /// One chunk's blocks, which the clock reaches from any thread.
 struct Tiers {
     ram: Arc<Ram>,
-    /// Its place on the clock's face, while it has blocks that are resident or touched.
+    /// Its place on the clock's ring, while it has blocks that are resident or touched.
     place: Option<u64>,
     memory: MemoryShelf,
     file: FileShelf,
@@ -159,7 +159,8 @@ impl Shelf for TieredShelf {
         let bytes = at..at + data.len();
         let blocks = Blocks::touching(&bytes);
         let mut tiers = self.touch(blocks, Blocks::within(&bytes))?;
-        let (resident, spilled) = (blocks & tiers.resident, blocks - tiers.resident);
+        let resident = blocks & tiers.resident;
+        let spilled = blocks - tiers.resident;
         tiers.dirty |= resident;
         tiers.on_file |= spilled;
         // Memory first: blocks that have just come there are blank, and the file may fail.
@@ -188,7 +189,8 @@ impl Shelf for TieredShelf {
     }
 
     fn lend(&mut self, bytes: Range<usize>, pipe: &PipeWriter) -> usize {
-        let (mut tiers, blocks) = (self.tiers.locked(), Blocks::touching(&bytes));
+        let mut tiers = self.tiers.locked();
+        let blocks = Blocks::touching(&bytes);
         if !(blocks - tiers.resident).is_empty() {
             return 0;
         }
@@ -201,7 +203,8 @@ impl Shelf for TieredShelf {
     }
 
     fn receive(&mut self, bytes: Range<usize>, source: Source<'_>) -> io::Result<bool> {
-        let (mut tiers, blocks) = (self.tiers.locked(), Blocks::touching(&bytes));
+        let mut tiers = self.tiers.locked();
+        let blocks = Blocks::touching(&bytes);
         let missing = blocks - tiers.resident;
         if !missing.is_empty() && !self.ram.take_spare(missing.bytes()) {
             return Ok(false);

@@ -12,7 +12,7 @@ use crate::store::CHUNK;
 pub struct Ram {
     size: usize,
     free: AtomicUsize,
-    face: Mutex<Face>,
+    ring: Mutex<Ring>,
     /// Bytes read or written that were in memory already, and that were not.
     hits: AtomicU64,
     misses: AtomicU64,
@@ -20,7 +20,7 @@ pub struct Ram {
 
 /// The chunks that the hand visits in turn.
 #[derive(Default)]
-struct Face {
+struct Ring {
     chunks: BTreeMap<u64, Weak<Mutex<Tiers>>>,
     places_given: u64,
     hand: u64,
@@ -29,7 +29,7 @@ struct Face {
 impl Ram {
     pub fn new(size: usize) -> Self {
         let (hits, misses) = Default::default();
-        Self { size, free: size.into(), face: Mutex::default(), hits, misses }
+        Self { size, free: size.into(), ring: Mutex::default(), hits, misses }
     }
 
     pub fn used(&self) -> u64 {
@@ -85,23 +85,23 @@ impl Ram {
 
     /// The chunk under the hand, and how many there are.
     fn advance(&self) -> (Option<Arc<Mutex<Tiers>>>, usize) {
-        let face = &mut *self.face.locked();
-        let next = face.chunks.range(face.hand..).next().or(face.chunks.first_key_value());
+        let ring = &mut *self.ring.locked();
+        let next = ring.chunks.range(ring.hand..).next().or(ring.chunks.first_key_value());
         let Some((place, chunk)) = next else { return (None, 0) };
-        face.hand = place + 1;
-        (chunk.upgrade(), face.chunks.len())
+        ring.hand = place + 1;
+        (chunk.upgrade(), ring.chunks.len())
     }
 
     pub(super) fn enrol(&self, chunk: &Arc<Mutex<Tiers>>) -> u64 {
-        let face = &mut *self.face.locked();
-        face.places_given += 1;
-        face.chunks.insert(face.places_given, Arc::downgrade(chunk));
-        face.places_given
+        let ring = &mut *self.ring.locked();
+        ring.places_given += 1;
+        ring.chunks.insert(ring.places_given, Arc::downgrade(chunk));
+        ring.places_given
     }
 
     pub(super) fn withdraw(&self, place: Option<u64>) {
         if let Some(place) = place {
-            self.face.locked().chunks.remove(&place);
+            self.ring.locked().chunks.remove(&place);
         }
     }
 }

@@ -88,7 +88,9 @@ impl Stream {
     /// Each cause's kind, program, count, seconds and saving, in alphabetical order.
     fn causes(&mut self) -> Vec<String> {
         let described = self.tally().causes.into_iter().map(|cause| {
-            let (kind, program, count) = (cause.nature.kind().name(), cause.program, cause.count);
+            let kind = cause.nature.kind().name();
+            let program = cause.program;
+            let count = cause.count;
             format!("{kind} {program} {count} {:.2} {:.2}", cause.seconds, cause.saving)
         });
         let mut described: Vec<_> = described.collect();

@@ -52,7 +52,8 @@ fn any_stream_gives_finite_figures_and_an_orderly_timeline() {
         let mut random = fastrand::Rng::with_seed(seed);
         let calibration =
             Calibration { stop: 2e-5, probe: 4e-5, filter: 1e-7, call: 2e-7, cpus: 2 };
-        let (mut recorder, mut time) = (Recorder::new(calibration, true), 0.0);
+        let mut recorder = Recorder::new(calibration, true);
+        let mut time = 0.0;
         for _ in 0..200 {
             time += f64::from(random.u8(..3)) * 0.001;
             recorder.record(Event {

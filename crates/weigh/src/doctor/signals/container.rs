@@ -95,7 +95,8 @@ fn perform(task: Task) -> Option<u64> {
     let number = libc::SIGRTMIN();
     match task {
         Task::SignalFor { seconds } => {
-            let (started, mut sent) = (Instant::now(), 0);
+            let started = Instant::now();
+            let mut sent = 0;
             while started.elapsed().as_secs_f64() < seconds {
                 sent += (0..32)
                     .filter(|_| signal::queue_for_self(number) && signal::take_pending(number))

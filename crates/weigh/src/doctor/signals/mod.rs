@@ -58,7 +58,8 @@ fn measure_throughput() -> Result<Vec<Rates>, Error> {
     let most = crate::tracer::cpus().min(MOST_CONTAINERS);
     let start =
         |owner| (0..most).map(|_| Container::start(owner, None)).collect::<Result<Vec<_>, _>>();
-    let (shared, separate) = (start(Owner::Shared)?, start(Owner::Separate).unwrap_or_default());
+    let shared = start(Owner::Shared)?;
+    let separate = start(Owner::Separate).unwrap_or_default();
     let counts = (0..).map(|power| 1 << power).take_while(|&count| count < most).chain([most]);
     let mut table: Vec<_> =
         counts.map(|containers| Rates { containers, ..Rates::default() }).collect();
@@ -133,8 +134,8 @@ pub(super) fn check_starvation() -> Result<Outcome, Error> {
 }
 
 fn queued_beside_a_hoarder(owner: Owner) -> Result<u64, Error> {
-    let (hoarder, victim) =
-        (Container::start(owner, None)?, Container::start(owner, Some(WANTED))?);
+    let hoarder = Container::start(owner, None)?;
+    let victim = Container::start(owner, Some(WANTED))?;
     hoarder.begin(Task::Queue { most: HELD });
     hoarder.finish()?;
     victim.begin(Task::Queue { most: WANTED });

@@ -9,12 +9,12 @@ use tempfile::TempDir;
 use unladen_host::{Context, Result};
 
 #[derive(Default)]
-pub struct Leftovers {
+pub struct CreatedFiles {
     files: Vec<(PathBuf, Metadata)>,
     directory: Option<TempDir>,
 }
 
-impl Leftovers {
+impl CreatedFiles {
     pub fn private_directory(&mut self) -> Result<&Path> {
         let made = crate::disks::private_directory(&std::env::temp_dir());
         let made = made.advise("cannot make a private socket", "set TMPDIR, or give -U a path")?;
@@ -24,8 +24,8 @@ impl Leftovers {
     /// Its appearance says that the server is ready, so it appears whole.
     pub fn write_pid_file(&mut self, path: &Path) -> Result<()> {
         let attempt = format!("cannot write {}", path.display());
-        let (path, line) =
-            (std::path::absolute(path).context(&attempt)?, format!("{}\n", std::process::id()));
+        let path = std::path::absolute(path).context(&attempt)?;
+        let line = format!("{}\n", std::process::id());
         let mut builder = tempfile::Builder::new();
         let is_replaceable = path.symlink_metadata().map_or(true, |old| old.is_file());
         let beside = path.parent().filter(|_| is_replaceable).and_then(|directory| {
@@ -43,7 +43,7 @@ impl Leftovers {
     }
 }
 
-impl Drop for Leftovers {
+impl Drop for CreatedFiles {
     fn drop(&mut self) {
         let identity = |file: &Metadata| (file.dev(), file.ino(), file.created().ok());
         for (path, ours) in &self.files {
