@@ -26,8 +26,7 @@ pub const UNAUTHORIZED: u8 = 99;
 
 const VERSION: &str = concat!("unladen ", env!("CARGO_PKG_VERSION"));
 
-/// `install` also knows these programs by this text.
-pub const NOT_SETUID: &str = "unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it, and start it with sudo";
+const NOT_SETUID: &str = "unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it, and start it with sudo";
 
 /// An exit status, and the lines that explain it. The first is the original's.
 #[derive(Debug)]

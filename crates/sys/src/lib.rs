@@ -12,6 +12,7 @@ pub mod flush;
 pub mod locks;
 pub mod loop_device;
 pub mod mappings;
+pub mod mark;
 pub mod network;
 pub mod pages;
 pub mod process;

@@ -30,13 +30,26 @@ cases! {
     #[needs(Root, PRIVATE_ETC)]
     fn a_caller_always_finds_a_whole_wrapper_and_an_upgraded_one_is_not_lost(sh: &Shell) {
         sh.prints(
-            &format!(r#"{DEMO}; (until [ -e stop ]; do $bin/demo-rootwrap /etc/demo/rootwrap.conf id -u 2>/dev/null || test -x $bin/demo-rootwrap; done >calls) &
+            &format!(r#"{DEMO}; (until [ -e stop ]; do $bin/demo-rootwrap /etc/demo/rootwrap.conf id -u 2>&1 || echo failed; done >calls) &
             for _ in 1 2 3; do unladen rootwrap install demo; unladen rootwrap uninstall demo; done >/dev/null; touch stop; wait $!; sort -u calls
             upgrade() {{ unladen rootwrap install demo; printf '#!/bin/sh\necho %s\n' $1 >$bin/new; chmod +x $bin/new; mv $bin/new $bin/demo-rootwrap; }} >/dev/null
             upgrade second; unladen rootwrap install demo >/dev/null; unladen rootwrap uninstall demo >/dev/null; $bin/demo-rootwrap
             upgrade third; unladen rootwrap uninstall demo >/dev/null; $bin/demo-rootwrap; ls $bin | grep demo"#),
             "0 python second third demo-rootwrap demo-rootwrap-daemon python3-demo",
         );
+    }
+
+    #[needs(Root, PRIVATE_ETC)]
+    fn a_wrapper_is_known_by_its_mark_and_one_of_the_first_release_by_its_saved_original(sh: &Shell) {
+        // Like that release's: no mark, and these bytes.
+        let unmarked = "cp /bin/true $bin/new; echo 'unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it' >>$bin/new
+            mv $bin/new $bin/demo-rootwrap";
+        let act = |verb| format!("unladen rootwrap {verb} demo | sed -n 1p | cut -d' ' -f2");
+        let [install, uninstall] = ["install", "uninstall"].map(act);
+        let upgraded = format!("{DEMO}; {install}; {unmarked}; {install}; {uninstall}; $bin/demo-rootwrap");
+        sh.prints(&upgraded, "replace update restore python");
+        let look_alike = format!("{DEMO}; {unmarked}; cp $bin/demo-rootwrap theirs; {install}; {uninstall}; cmp theirs $bin/demo-rootwrap");
+        sh.prints(&look_alike, "replace restore");
     }
 
     #[needs(Root, PRIVATE_ETC)]

@@ -6,7 +6,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use crate::program::NOT_SETUID;
+use object::Object;
+
 use crate::trust::writer_other_than;
 
 /// sudo's usual `secure_path`.
@@ -15,6 +16,9 @@ const DIRECTORIES: [&str; 6] =
 const ENDINGS: [&str; 2] = ["-rootwrap", "-rootwrap-daemon"];
 const KEPT: &str = "before-unladen";
 const STAGED: &str = "unladen-new";
+/// Bytes that every wrapper of the first release has, which had no mark. They must never change.
+const UNMARKED_RELEASE: &[u8] =
+    b"unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it";
 const LARGEST_PROGRAM: u64 = 256 << 20;
 
 /// One wrapper, and what is to happen to it.
@@ -205,8 +209,14 @@ fn if_ours(file: &Path) -> Option<Vec<u8>> {
         .take(LARGEST_PROGRAM)
         .read_to_end(&mut bytes)
         .ok()?;
-    let is_marked = bytes.windows(NOT_SETUID.len()).any(|window| window == NOT_SETUID.as_bytes());
-    Some(bytes).filter(|bytes| is_marked && bytes.starts_with(b"\x7fELF"))
+    let is_marked =
+        object::File::parse(&*bytes).ok()?.section_by_name(unladen_sys::mark::SECTION).is_some();
+    // That release never put a wrapper in place without saving the original beside it.
+    let is_first_release = || {
+        is_there(&beside(file, KEPT))
+            && bytes.windows(UNMARKED_RELEASE.len()).any(|window| window == UNMARKED_RELEASE)
+    };
+    (is_marked || is_first_release()).then_some(bytes)
 }
 
 fn is_in_order(wrapper: &Path) -> bool {
