@@ -1,9 +1,11 @@
 //! Declaring what a test needs, and running its scripts in a directory of their own.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
 use libtest_mimic::{Completion, Trial};
@@ -72,7 +74,7 @@ impl Case {
             let mut shell = Shell::new();
             for need in self.needs {
                 let (name, check) = need.name_and_check();
-                if shell.run(&check).status.success() {
+                if is_met(&check, &shell) {
                     shell.has_own_mounts |= matches!(need, Need::Root);
                 } else if std::env::var_os("CI").is_some() && !matches!(need, Need::Docker) {
                     return Err(format!("needs {name}, and CI may not skip").into());
@@ -84,6 +86,13 @@ impl Case {
             Ok(Completion::Completed)
         })
     }
+}
+
+/// Each check is run once for all tests, since some boot a guest.
+fn is_met(check: &str, shell: &Shell) -> bool {
+    static ANSWERS: Mutex<BTreeMap<String, Arc<OnceLock<bool>>>> = Mutex::new(BTreeMap::new());
+    let answer = ANSWERS.lock().unwrap().entry(check.into()).or_default().clone();
+    *answer.get_or_init(|| shell.run(check).status.success())
 }
 
 /// Runs bash scripts that stop at the first failure, with `unladen` on their `PATH`, the functions

@@ -6,7 +6,11 @@ use crate::rootwrap::PRIVATE_ETC;
 use crate::sweeps::GUEST;
 
 /// `scripts/test` builds them, with `scripts/package`.
-pub const PACKAGES: Need = Need::Other("the packages", "ls $PROJECT/target/test-packages/*.deb");
+pub const PACKAGES: Need = Need::Other(
+    "packages that are newer than the source",
+    r#"cd $PROJECT; deb=$(ls target/test-packages/*.deb)
+    [ -z "$(find Cargo.* crates src packaging -name target -prune -o -type f -newer $deb -print)" ]"#,
+);
 
 /// Unpacks the tarball as `./top`.
 pub const UNPACK: &str =

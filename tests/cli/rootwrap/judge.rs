@@ -47,11 +47,12 @@ cases! {
         sh.prints(
             &format!(
                 "export TOP=$PWD SEED={}; python=$(command -v python3); cd '{}'
-                PATH='{}' with_original $python $FIXTURES/rootwrap/judge.py $PROJECT/../shared/rootwrap-corpus {} {} 4194305 >$TOP/lines
+                PATH='{}' with_original $python $FIXTURES/rootwrap/judge.py '{}' {} {} 4194305 >$TOP/lines
                 sed '1s/^/[/; $!s/$/,/; $s/$/]/' $TOP/lines >$TOP/cases",
                 std::env::var("SEED").unwrap_or("1".into()),
                 std::env::current_dir().unwrap().display(),
                 std::env::var("PATH").unwrap(),
+                std::env::var("ROOTWRAP_CORPUS").unwrap_or("/nonexistent".into()),
                 processes[0].id(),
                 processes[1].id(),
             ),
