@@ -1,6 +1,7 @@
-//! The page's figures. None holds any text from the log.
+//! The page's figures.
 
-use unladen_requests::{HeatMap, Report};
+use maud::{Markup, html};
+use unladen_requests::{HeatMap, HitRate, Report};
 use unladen_sys::show_size;
 use unladen_weigh::units::seconds;
 
@@ -20,53 +21,46 @@ pub fn warmth(bytes: u64, most: u64, levels: usize) -> usize {
 }
 
 /// Each as a share of their sum. Empty if that is nothing.
-pub fn bars(title: &str, bars: &[(String, u64)]) -> String {
+pub fn bars(title: &str, bars: &[(String, u64)]) -> Markup {
     let total: f64 = bars.iter().map(|&(_, value)| value as f64).sum();
-    if total == 0.0 {
-        return String::new();
+    html! {
+        @if total > 0.0 {
+            figure {
+                figcaption { (title) }
+                div.bars {
+                    @for (label, value) in bars {
+                        @let share = *value as f64 / total;
+                        span { (label) }
+                        i style={ "width:" (tenths(100.0 * share)) "%" } {}
+                        span { (percent(share)) }
+                    }
+                }
+            }
+        }
     }
-    let rows = bars.iter().map(|(label, value)| {
-        let share = *value as f64 / total;
-        format!(
-            r#"<span>{label}</span><i style="width:{:.1}%"></i><span>{}</span>"#,
-            100.0 * share,
-            percent(share)
-        )
-    });
-    format!(
-        r#"<figure><figcaption>{title}</figcaption><div class="bars">{}</div></figure>"#,
-        rows.collect::<String>()
-    )
 }
 
-pub fn curve(report: &Report) -> String {
-    let [first, .., last] = report.hit_rates[..] else { return String::new() };
+pub fn curve(report: &Report) -> Markup {
+    let [first, .., last] = report.hit_rates[..] else { return html! {} };
     let doublings = |ram: u64| (ram as f64 / first.ram_bytes as f64).log2();
     let across = |ram: u64| doublings(ram) / doublings(last.ram_bytes);
-    let mut line = String::new();
-    let mut dots = String::new();
-    for point in &report.hit_rates {
-        let x = across(point.ram_bytes) * WIDTH;
-        let y = (1.0 - point.hit_rate) * HEIGHT;
-        let is_chosen = report.recommendation.ram_bytes == point.ram_bytes;
-        let radius = if is_chosen { 6 } else { 3 };
-        let ram = show_size(point.ram_bytes);
-        let rate = percent(point.hit_rate);
-        line += &format!("{x:.1},{y:.1} ");
-        dots += &format!(
-            r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}"><title>{ram}: {rate}</title></circle>"#
-        );
-    }
-    let sizes = report
-        .hit_rates
-        .iter()
-        .step_by(2)
-        .map(|point| (across(point.ram_bytes), show_size(point.ram_bytes)));
-    let marks = format!(r#"<polyline points="{line}"/>{dots}"#);
-    framed("Predicted hit rate by --ram", "", &marks, sizes, quarters(percent))
+    let x = |point: &HitRate| tenths(across(point.ram_bytes) * WIDTH);
+    let y = |point: &HitRate| tenths((1.0 - point.hit_rate) * HEIGHT);
+    let marks = html! {
+        polyline points={ @for point in &report.hit_rates { (x(point)) "," (y(point)) " " } } {}
+        @for point in &report.hit_rates {
+            @let radius = if report.recommendation.ram_bytes == point.ram_bytes { 6 } else { 3 };
+            circle cx=(x(point)) cy=(y(point)) r=(radius) {
+                title { (show_size(point.ram_bytes)) ": " (percent(point.hit_rate)) }
+            }
+        }
+    };
+    let ticked = report.hit_rates.iter().step_by(2);
+    let sizes = ticked.map(|point| (across(point.ram_bytes), show_size(point.ram_bytes)));
+    framed("Predicted hit rate by --ram", "", marks, sizes, quarters(percent))
 }
 
-pub fn heat(kind: &str, map: &HeatMap, cells: &[Vec<u64>]) -> String {
+pub fn heat(kind: &str, map: &HeatMap, cells: &[Vec<u64>]) -> Markup {
     let rows = cells.len() as f64;
     let columns = cells[0].len() as f64;
     let most = cells.iter().flatten().copied().fold(0, u64::max);
@@ -76,21 +70,18 @@ pub fn heat(kind: &str, map: &HeatMap, cells: &[Vec<u64>]) -> String {
             paths[warmth(bytes, most, LEVELS)] += &format!("M{x} {y}h1v1h-1z");
         }
     }
-    let paths = paths.iter().enumerate().filter(|(_, path)| !path.is_empty());
-    let paths = paths.map(|(level, path)| {
-        format!(r#"<path opacity="{}" d="{path}"/>"#, level as f64 / LEVELS as f64)
-    });
-    let marks = format!(
-        r#"<g transform="scale({} {})">{}</g>"#,
-        WIDTH / columns,
-        HEIGHT / rows,
-        paths.collect::<String>()
-    );
+    let marks = html! {
+        g transform={ "scale(" (WIDTH / columns) " " (HEIGHT / rows) ")" } {
+            @for (level, path) in paths.iter().enumerate().filter(|(_, path)| !path.is_empty()) {
+                path opacity=(level as f64 / LEVELS as f64) d=(path) {}
+            }
+        }
+    };
     let times = quarters(|share| {
         if share == 0.0 { "0".into() } else { seconds(share * columns * map.column_seconds) }
     });
     let offsets = quarters(|share| show_size((share * rows * map.row_bytes as f64) as u64));
-    framed(&format!("Bytes {kind}, up to {} a cell", show_size(most)), kind, &marks, times, offsets)
+    framed(&format!("Bytes {kind}, up to {} a cell", show_size(most)), kind, marks, times, offsets)
 }
 
 fn quarters(label: impl Fn(f64) -> String) -> impl Iterator<Item = (f64, String)> {
@@ -101,25 +92,28 @@ fn quarters(label: impl Fn(f64) -> String) -> impl Iterator<Item = (f64, String)
 fn framed(
     title: &str,
     class: &str,
-    marks: &str,
+    marks: Markup,
     across: impl Iterator<Item = (f64, String)>,
     up: impl Iterator<Item = (f64, String)>,
-) -> String {
-    let across = across.map(|(share, label)| {
-        format!(
-            r#"<text x="{:.1}" y="{}" text-anchor="middle">{label}</text>"#,
-            share * WIDTH,
-            HEIGHT + 16.0
-        )
-    });
-    let up = up.map(|(share, label)| {
-        let y = (1.0 - share) * HEIGHT;
-        format!(r#"<line x2="{WIDTH}" y1="{y}" y2="{y}"/><text x="-8" y="{y}" dy="4" text-anchor="end">{label}</text>"#)
-    });
-    format!(
-        r#"<figure class="{class}"><figcaption>{title}</figcaption><svg role="img" aria-label="{title}" viewBox="-52 -10 {} {}">{}{marks}</svg></figure>"#,
-        WIDTH + 80.0,
-        HEIGHT + 32.0,
-        across.chain(up).collect::<String>()
-    )
+) -> Markup {
+    html! {
+        figure class=(class) {
+            figcaption { (title) }
+            svg role="img" aria-label=(title) viewBox={ "-52 -10 " (WIDTH + 80.0) " " (HEIGHT + 32.0) } {
+                @for (share, label) in across {
+                    text x=(tenths(share * WIDTH)) y=(HEIGHT + 16.0) text-anchor="middle" { (label) }
+                }
+                @for (share, label) in up {
+                    @let y = (1.0 - share) * HEIGHT;
+                    line x2=(WIDTH) y1=(y) y2=(y) {}
+                    text x="-8" y=(y) dy="4" text-anchor="end" { (label) }
+                }
+                (marks)
+            }
+        }
+    }
+}
+
+fn tenths(number: f64) -> String {
+    format!("{number:.1}")
 }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use maud::{Markup, html};
 use unladen_weigh::Kind;
 use unladen_weigh::timeline::Row;
 
@@ -47,13 +48,10 @@ impl Lane {
     }
 
     /// A full column is one process that was active throughout, or as many as the lane ever has.
-    pub fn svg(&self) -> String {
+    pub fn svg(&self) -> Markup {
         let totals = self.columns.values().map(|layers| layers.iter().sum::<f64>());
         let full = totals.fold(self.column_seconds, f64::max);
-        let mut svg = format!(
-            r#"<svg viewBox="0 0 {COLUMNS} {HEIGHT}" preserveAspectRatio="none" aria-hidden="true">"#
-        );
-        svg += &path("waiting", self.columns.keys().map(|&x| (x, 1)));
+        let mut paths = vec![path("waiting", self.columns.keys().map(|&x| (x, 1)))];
         // Each layer is drawn from the floor, and the lower ones over it.
         for (layer, kind) in LAYERS.into_iter().enumerate().rev() {
             let present = self.columns.iter().filter(|(_, layers)| layers[layer] > 0.0);
@@ -63,14 +61,18 @@ impl Lane {
                 let top = (f64::from(HEIGHT) * total / full).max(LOWEST);
                 (x, (top * up_to_here / total).round() as u32)
             });
-            svg += &path(class(kind), heights);
+            paths.push(path(class(kind), heights));
         }
-        svg + "</svg>"
+        html! {
+            svg viewBox={ "0 0 " (COLUMNS) " " (HEIGHT) } preserveAspectRatio="none" aria-hidden="true" {
+                @for path in paths { (path) }
+            }
+        }
     }
 }
 
 /// Neighbours of one height become one rectangle.
-fn path(class: &str, heights: impl Iterator<Item = (usize, u32)>) -> String {
+fn path(class: &str, heights: impl Iterator<Item = (usize, u32)>) -> Markup {
     let mut heights = heights.filter(|(_, height)| *height > 0).peekable();
     let mut outline = String::new();
     while let Some((x, height)) = heights.next() {
@@ -80,5 +82,5 @@ fn path(class: &str, heights: impl Iterator<Item = (usize, u32)>) -> String {
         }
         let _ = write!(outline, "M{x} {HEIGHT}v-{height}h{width}v{height}");
     }
-    if outline.is_empty() { outline } else { format!(r#"<path class="{class}" d="{outline}"/>"#) }
+    html! { @if !outline.is_empty() { path class=(class) d=(outline) {} } }
 }

@@ -1,14 +1,14 @@
 //! Where the time went: a lane for each program, which opens into one for each of its processes.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, Write};
 
+use maud::{Markup, html};
 use unladen_weigh::timeline::{Row, Timeline};
 use unladen_weigh::units::{counted, number, seconds};
 use unladen_weigh::{Kind, Weighing};
 
-use super::Text;
 use super::lane::{LAYERS, Lane, class};
+use crate::messages::inert;
 
 /// Beyond the fewest, a program gets a lane only with this part of the busiest one's time.
 const SMALLEST_SHARE: f64 = 0.01;
@@ -25,83 +25,70 @@ struct Group<'a> {
     seconds: f64,
 }
 
-pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
+pub fn render(weighing: &Weighing) -> Markup {
     let timeline = &weighing.timeline;
-    writeln!(out, "<h2>Where the time went</h2>")?;
-    write!(out, r#"<p class="legend">"#)?;
-    for layer in LAYERS.into_iter().rev().map(class).chain(["waiting"]) {
-        let label = match layer {
-            "work" => "own work, or sleep",
-            "waiting" => "waiting for children",
-            cost => cost,
-        };
-        write!(out, r#"<span class="{layer}">{label}</span> "#)?;
-    }
-    let ticks = (1..=4).map(|quarter| seconds(weighing.seconds * f64::from(quarter) / 4.0));
-    let ticks: String = ticks.map(|tick| format!("<span>{tick}</span>")).collect();
-    writeln!(
-        out,
-        r#"</p><div id="picture"><div class="lane axis"><span>Program</span><span>Time</span><div>{ticks}</div></div>"#
-    )?;
-
     let groups = by_program(timeline);
     let preludes = preludes(timeline);
     let share = MOST_PROCESSES / groups.len().max(1);
-    let open = if timeline.rows.len() - preludes.len() <= FEW_PROCESSES { " open" } else { "" };
-    for Group { name, mut rows, seconds: time } in groups {
-        let svg = Lane::new(rows.iter().copied(), weighing.seconds).svg();
-        rows.retain(|row| !preludes.contains(&identity(row)));
-        let name = Text(name);
-        let count = number(rows.len() as u64);
-        let time = seconds(time);
-        write!(
-            out,
-            r#"<details{open}><summary class="lane"><span title="{name}"><bdi>{name}</bdi> <small>×{count}</small></span>"#
-        )?;
-        writeln!(out, "<span>{time}</span>{svg}</summary>")?;
-        write_processes(out, rows, share, weighing)?;
-        writeln!(out, "</details>")?;
+    let is_open = timeline.rows.len() - preludes.len() <= FEW_PROCESSES;
+    let label = |layer| match layer {
+        "work" => "own work, or sleep",
+        "waiting" => "waiting for children",
+        cost => cost,
+    };
+    html! {
+        h2 { "Where the time went" }
+        p.legend {
+            @for layer in LAYERS.into_iter().rev().map(class).chain(["waiting"]) {
+                span class=(layer) { (label(layer)) } " "
+            }
+        }
+        div #picture {
+            div.lane.axis {
+                span { "Program" }
+                span { "Time" }
+                div { @for share in [0.25, 0.5, 0.75, 1.0] { span { (seconds(weighing.seconds * share)) } } }
+            }
+            @for group in groups {
+                @let name = inert(group.name);
+                @let rows = Vec::from_iter(group.rows.iter().copied().filter(|row| !preludes.contains(&identity(row))));
+                details open[is_open] {
+                    summary.lane {
+                        span title=(name) { bdi { (name) } " " small { "×" (number(rows.len() as u64)) } }
+                        span { (seconds(group.seconds)) }
+                        (Lane::new(group.rows, weighing.seconds).svg())
+                    }
+                    (processes(rows, share, weighing))
+                }
+            }
+        }
+        p.aside {
+            "Open a program to see its processes, and click one to see its whole command line. "
+            "Times here include the cost of tracing."
+            @if let Some(time) = timeline.incomplete_from {
+                " The job is too large to draw beyond " (seconds(time)) "; the ranking covers all of it."
+            }
+        }
     }
-    writeln!(
-        out,
-        r#"</div><p class="aside">Open a program to see its processes, and click one to see its whole command line. Times here include the cost of tracing."#
-    )?;
-    if let Some(time) = timeline.incomplete_from {
-        writeln!(
-            out,
-            "The job is too large to draw beyond {}; the ranking covers all of it.",
-            seconds(time)
-        )?;
-    }
-    writeln!(out, "</p>")
 }
 
-fn write_processes(
-    out: &mut dyn Write,
-    mut rows: Vec<&Row>,
-    most: usize,
-    weighing: &Weighing,
-) -> io::Result<()> {
+fn processes(mut rows: Vec<&Row>, most: usize, weighing: &Weighing) -> Markup {
     let left_out = rows.len().saturating_sub(most);
     rows.sort_by(|a, b| active_seconds(b).total_cmp(&active_seconds(a)));
     rows.truncate(most);
     rows.sort_by(|a, b| a.start.total_cmp(&b.start));
-    for row in rows {
-        let command = &weighing.timeline.commands[row.command];
-        let line = Text(if command.line.is_empty() { &command.program } else { &command.line });
-        let id = row.process;
-        let time = seconds(active_seconds(row));
-        let svg = Lane::new([row], weighing.seconds).svg();
-        writeln!(
-            out,
-            r#"<div class="lane process"><code tabindex="0"><small>{id}</small> {line}</code><span>{time}</span>{svg}</div>"#
-        )?;
+    html! {
+        @for row in rows {
+            @let command = &weighing.timeline.commands[row.command];
+            @let line = if command.line.is_empty() { &command.program } else { &command.line };
+            div.lane.process {
+                code tabindex="0" { small { (row.process) } " " (inert(line)) }
+                span { (seconds(active_seconds(row))) }
+                (Lane::new([row], weighing.seconds).svg())
+            }
+        }
+        @if left_out > 0 { p.aside { "and " (counted(left_out as u64, "briefer process")) } }
     }
-    if left_out > 0 {
-        let count = counted(left_out as u64, "briefer process");
-        writeln!(out, r#"<p class="aside">and {count}</p>"#)?;
-    }
-    Ok(())
 }
 
 fn active_seconds(row: &Row) -> f64 {
