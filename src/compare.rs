@@ -47,52 +47,56 @@ pub fn runs_parser() -> impl TypedValueParser<Value = NonZeroUsize> {
     RangedU64ValueParser::<usize>::new().range(1..=10_000).try_map(NonZeroUsize::try_from)
 }
 
-/// The executable that applies a plan.
-pub fn launcher() -> anyhow::Result<PathBuf> {
-    std::env::current_exe().context("cannot find unladen itself; mount /proc")
-}
-
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     crate::cli::check_separator(&options.command)?;
     if std::process::id() == 1 {
         // The kernel spares PID 1 from Ctrl-C and `docker stop`, so we run as a job of our own.
-        let again = [launcher()?.into()].into_iter().chain(std::env::args_os().skip(1));
+        let own = std::env::current_exe().context("cannot find unladen itself; mount /proc")?;
+        let again = [own.into()].into_iter().chain(std::env::args_os().skip(1));
         Launch::prepare(&Plan::default())?.supervise(&again.collect::<Vec<_>>())?.exit();
     }
     let plan = options.plan.into_plan(("--json", options.json.as_deref()))?;
-    let preview = unladen_job::preview(&plan);
-    if let Some(obstacle) = preview.obstacles.into_iter().next() {
-        return Err(obstacle.into());
-    }
+    check(&plan)?;
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
-    preview.notices.iter().for_each(messages::notice);
-    if unladen_job::has_outer_run() {
-        messages::notice("an outer run's plan applies to both sides, which can hide a gain");
-    }
-    if plan == Plan::default() {
-        messages::notice("the plan is empty, so both sides are the same; try --fast");
-    }
-
     let mut trial = Trial::new(plan, options.command);
     trial.runs = options.runs;
     trial.prepare = options.prepare;
     trial.show_output = options.show_output;
-    match run_with_progress(&trial) {
-        Ok(comparison) => {
-            comparison.notices.iter().for_each(messages::notice);
-            messages::line(summary(&comparison));
-            output.map(|output| output.write_json(&comparison)).transpose()?;
-            Ok(ExitCode::SUCCESS)
-        }
-        Err(error) => {
-            if let CompareError::Failed { last_output, afterwards, .. } = &error {
-                last_output.lines().for_each(|line| messages::line(messages::inert(line)));
-                afterwards.iter().for_each(messages::notice);
-            }
-            messages::error(&error);
-            Ok(error.exit_status().into())
-        }
+    let comparison = match perform(&trial) {
+        Ok(comparison) => comparison,
+        Err(status) => return Ok(status.into()),
+    };
+    output.map(|output| output.write_json(&comparison)).transpose()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Fails if the plan cannot be had here, and otherwise says what could spoil the comparison.
+pub fn check(plan: &Plan) -> Result<(), unladen_host::Error> {
+    let preview = unladen_job::preview(plan);
+    preview.obstacles.into_iter().next().map_or(Ok(()), Err)?;
+    preview.notices.iter().for_each(messages::notice);
+    if unladen_job::has_outer_run() {
+        messages::notice("an outer run's plan applies to both sides, which can hide a gain");
     }
+    if *plan == Plan::default() {
+        messages::notice("the plan is empty, so both sides are the same; try --fast");
+    }
+    Ok(())
+}
+
+/// Prints the verdict, or why there is none and then gives the status to exit with.
+pub fn perform(trial: &Trial) -> Result<Comparison, u8> {
+    let comparison = run_with_progress(trial).map_err(|error| {
+        if let CompareError::Failed { last_output, afterwards, .. } = &error {
+            last_output.lines().for_each(|line| messages::line(messages::inert(line)));
+            afterwards.iter().for_each(messages::notice);
+        }
+        messages::error(&error);
+        error.exit_status()
+    })?;
+    comparison.notices.iter().for_each(messages::notice);
+    messages::line(summary(&comparison));
+    Ok(comparison)
 }
 
 fn run_with_progress(trial: &Trial) -> Result<Comparison, CompareError> {

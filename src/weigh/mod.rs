@@ -88,7 +88,13 @@ fn verify(weighing: &mut Weighing, runs: NonZeroUsize) -> anyhow::Result<()> {
     } else {
         messages::line(format_args!("Verifying: the job runs {} more times.", 2 * runs.get()));
         let said = weighing.notices.len();
-        weighing.verify(&compare::launcher()?, runs)?;
+        weighing.verify(runs, |trial| {
+            compare::check(&trial.plan).map_err(|error| {
+                messages::error(&error);
+                error.exit_status()
+            })?;
+            compare::perform(trial)
+        })?;
         weighing.notices[said..].iter().for_each(messages::notice);
         messages::line("");
     }

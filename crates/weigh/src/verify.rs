@@ -1,40 +1,36 @@
 //! Measuring the saving that a weighing estimated.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Seek};
 use std::num::NonZeroUsize;
-use std::os::fd::AsRawFd;
-use std::path::Path;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use unladen_host::{Context, Error};
-use unladen_job::{Launch, Plan};
+use unladen_job::Launch;
 use unladen_sys::signal;
 
-use crate::compare::Comparison;
+use crate::compare::{Comparison, Trial};
 use crate::scale::Weighing;
 use crate::units::seconds;
 
 impl Weighing {
-    /// Runs `compare` of the `unladen` at `launcher` with the plan, and fills in `comparison`.
+    /// Has `compare` try the plan, in a process of its own, and fills in `comparison`.
     ///
-    /// If that fails it says why on standard error, and its status replaces the job's. It is
+    /// If that fails it says why and gives a status, which replaces the job's. It is
     /// launched like a job, so Ctrl-C ends it and leaves this process to write its report.
-    pub fn verify(&mut self, launcher: &Path, runs: NonZeroUsize) -> Result<(), Error> {
+    pub fn verify(
+        &mut self,
+        runs: NonZeroUsize,
+        compare: impl Fn(&Trial) -> Result<Comparison, u8>,
+    ) -> Result<(), Error> {
         const ATTEMPT: &str = "cannot verify the plan";
-        let result = File::from(memfd_create("comparison", MemfdFlags::CLOEXEC).context(ATTEMPT)?);
-        let own = std::fs::canonicalize("/proc/self").advise(ATTEMPT, "mount /proc")?;
+        let mut result =
+            File::from(memfd_create("comparison", MemfdFlags::CLOEXEC).context(ATTEMPT)?);
         let scale = &self.launch.scale;
-        let mut command: Vec<OsString> = vec![launcher.into(), "compare".into()];
-        command.push(format!("--runs={runs}").into());
-        command.push(format!("--json={}/fd/{}", own.display(), result.as_raw_fd()).into());
-        command.extend(
-            scale.prepare.iter().map(|script| ["--prepare".as_ref(), &**script].join("=".as_ref())),
-        );
-        command.extend(
-            self.plan.to_flags().into_iter().chain(["--".into()]).chain(scale.command.clone()),
-        );
+        let mut trial = Trial::new(self.plan.clone(), scale.command.clone());
+        trial.plan.keeps_environment = scale.keeps_environment;
+        trial.runs = runs;
+        trial.prepare.clone_from(&scale.prepare);
 
         let directory = self.launch.directory.as_deref().unwrap_or("".as_ref());
         std::env::set_current_dir(directory).advise(ATTEMPT, "keep the working directory")?;
@@ -46,10 +42,19 @@ impl Weighing {
             return Ok(());
         }
         self.launch.signals.restore();
-        self.launch.report = Launch::prepare(&Plan::default())?.supervise(&command)?;
+        self.launch.report = Launch::function(&|| {
+            let saved =
+                compare(&trial).map(|comparison| serde_json::to_writer(&result, &comparison));
+            match saved.map(|written| written.context(ATTEMPT)) {
+                Ok(Ok(())) => std::process::exit(0),
+                Ok(Err(error)) => error,
+                Err(status) => std::process::exit(status.into()),
+            }
+        })?;
         if !self.launch.report.status().success() {
             return Ok(());
         }
+        result.rewind().context(ATTEMPT)?;
         let comparison: Comparison =
             serde_json::from_reader(BufReader::new(result)).context(ATTEMPT)?;
         if let Some(difference) = &comparison.other_work {

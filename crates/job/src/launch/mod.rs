@@ -86,6 +86,11 @@ impl Launch {
         supervise(&Job::new(&self.setup, Body::Command(command)).with_first_step(step))
     }
 
+    /// Runs `body` as the job of an empty plan. It ends its process itself, or says why it could not start.
+    pub fn function(body: &dyn Fn() -> Error) -> Result<Report> {
+        supervise(&Job::new(&Setup::default(), Body::Function(body)))
+    }
+
     /// Runs `body` as the job of an empty plan, in a process group of its own.
     pub(crate) fn in_own_group(body: &dyn Fn() -> Error) -> Result<Report> {
         let setup = Setup { own_group: true, ..Setup::default() };
