@@ -62,6 +62,8 @@ fn main() -> std::process::ExitCode {
         weigh::outputs::CASES,
         weigh::verify::CASES,
     ];
-    let trials = cases.into_iter().flatten().map(harness::Case::trial).collect();
+    let is_quick = std::env::var_os("UNLADEN_TESTS").is_some_and(|tier| tier == "quick");
+    let chosen = cases.into_iter().flatten().filter(|case| !is_quick || case.needs.is_empty());
+    let trials = chosen.map(harness::Case::trial).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
 }
