@@ -27,11 +27,13 @@ cases! {
         .says("run it with sudo");
     }
 
-    #[needs(Root, PRIVATE_ETC)]
+    #[needs(Root, PRIVATE_ETC, Tool("cc"))]
     fn a_caller_always_finds_a_whole_wrapper_and_an_upgraded_one_is_not_lost(sh: &Shell) {
+        // This original is compiled, since an interpreter opens its script anew and may get ours.
         sh.prints(
-            &format!(r#"{DEMO}; (until [ -e stop ]; do $bin/demo-rootwrap /etc/demo/rootwrap.conf id -u 2>&1 || echo failed; done >calls) &
-            for _ in 1 2 3; do unladen rootwrap install demo; unladen rootwrap uninstall demo; done >/dev/null; touch stop; wait $!; sort -u calls
+            &format!(r#"{DEMO}; echo 'int puts(const char *); int main(void) {{ return puts("python") < 0; }}' | cc -xc -o $bin/demo-rootwrap -
+            (until [ -e stop ]; do $bin/demo-rootwrap /etc/demo/rootwrap.conf id -u 2>&1 || echo failed; done >calls) &
+            for _ in 1 2 3; do unladen rootwrap install demo; await grep -qx 0 calls; unladen rootwrap uninstall demo; await grep -q python calls; done >/dev/null; touch stop; wait $!; sort -u calls
             upgrade() {{ unladen rootwrap install demo; printf '#!/bin/sh\necho %s\n' $1 >$bin/new; chmod +x $bin/new; mv $bin/new $bin/demo-rootwrap; }} >/dev/null
             upgrade second; unladen rootwrap install demo >/dev/null; unladen rootwrap uninstall demo >/dev/null; $bin/demo-rootwrap
             upgrade third; unladen rootwrap uninstall demo >/dev/null; $bin/demo-rootwrap; ls $bin | grep demo"#),
