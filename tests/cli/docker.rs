@@ -44,6 +44,12 @@ cases! {
     }
 
     #[needs(Docker, Tool("busybox"))]
+    fn what_the_job_flushed_and_then_removed_is_no_error(sh: &Shell) {
+        let job = "sh -c 'busybox mkdir /tmp/d; echo >/tmp/d/f; sync /tmp/d/f /tmp/d; busybox rm -r /tmp/d'";
+        sh.prints(&format!("{IMAGE} entrypoint -q --fast -- {job}"), "").is_silent();
+    }
+
+    #[needs(Docker, Tool("busybox"))]
     fn it_is_a_good_pid_1(sh: &Shell) {
         sh.prints(
             &format!(

@@ -318,7 +318,10 @@ impl Backlog {
     }
 
     fn note(&self, key: &Key, entry: &Entry, cause: Option<io::Error>) {
-        let Some(cause) = cause else { return };
+        // fuse-overlayfs flushes a directory by its path, so this means that the job has removed it.
+        let Some(cause) = cause.filter(|cause| cause.kind() != io::ErrorKind::NotFound) else {
+            return;
+        };
         let path = std::fs::read_link(format!("/proc/self/fd/{}", entry.file.as_raw_fd()));
         let path = path.unwrap_or_else(|_| "a file".into());
         let error = match key.scope {
