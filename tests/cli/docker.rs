@@ -46,7 +46,7 @@ cases! {
     #[needs(Docker, Tool("busybox"))]
     fn what_the_job_flushed_and_then_removed_is_no_error(sh: &Shell) {
         let job = "sh -c 'busybox mkdir /tmp/d; echo >/tmp/d/f; sync /tmp/d/f /tmp/d; busybox rm -r /tmp/d'";
-        sh.prints(&format!("{IMAGE} entrypoint -q --fast -- {job}"), "").is_silent();
+        sh.prints(&format!("{IMAGE} status entrypoint -q --fast -- {job} 2>&1"), "0");
     }
 
     #[needs(Docker, Tool("busybox"))]
