@@ -41,7 +41,7 @@ cases! {
 
     #[needs(Root, LoopDevices, Tool("go"))]
     fn so_does_a_go_program(sh: &Shell) {
-        sh.prints(BUILD_GO, "");
+        sh.passes(BUILD_GO);
         assert_skipped_in_a_chroot(sh, "d/f", "false", "true");
     }
 

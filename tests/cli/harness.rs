@@ -20,6 +20,9 @@ const PROGRAMS: [&str; 4] = [
 
 const SCRIPT_SECONDS: &str = "200";
 
+/// Where `expect` of `fixtures/helpers.sh` notes its failures, beside the working directory.
+const FAILED_EXPECTATIONS: &str = "failed-expectations";
+
 /// Something that not every machine has.
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -110,6 +113,8 @@ impl Shell {
             fs::create_dir_all(top.path().join(directory)).unwrap();
             fs::set_permissions(top.path().join(directory), Permissions::from_mode(0o777)).unwrap();
         }
+        let failures = fs::File::create(top.path().join(FAILED_EXPECTATIONS)).unwrap();
+        failures.set_permissions(Permissions::from_mode(0o666)).unwrap();
         for built in PROGRAMS.map(Path::new) {
             let ours = top.path().join("bin").join(built.file_name().unwrap());
             if fs::hard_link(built, &ours).is_err() {
@@ -139,6 +144,7 @@ impl Shell {
             .env("IN_GUEST_CPUS", "1")
             .env("PROJECT", project)
             .env("FIXTURES", project.join("tests/fixtures"))
+            .env("FAILED_EXPECTATIONS", self.top.path().join(FAILED_EXPECTATIONS))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -150,18 +156,29 @@ impl Shell {
         Output { status: child.wait().unwrap(), stdout, stderr }
     }
 
-    /// Asserts that the script succeeds and prints `expected`, ignoring the kind of white space.
-    /// Returns its standard error.
+    /// Asserts that the script succeeds and prints `expected`, ignoring the kind of white space,
+    /// and that no `expect` failed, even where the script went on. Returns its standard error.
     #[track_caller]
     pub fn prints(&self, script: &str, expected: &str) -> Stderr {
         let output = self.run(script);
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|o| String::from_utf8_lossy(o));
+        let failures = fs::read(self.top.path().join(FAILED_EXPECTATIONS)).unwrap();
+        let failures = String::from_utf8_lossy(&failures);
+        let expectations_held = failures.is_empty() && !stderr.contains("expect failed: ");
         assert!(
-            output.status.success() && stdout.split_whitespace().eq(expected.split_whitespace()),
-            "{script}\n--- {}\n--- expected:\n{expected}\n--- stdout:\n{stdout}--- stderr:\n{stderr}",
+            output.status.success()
+                && expectations_held
+                && stdout.split_whitespace().eq(expected.split_whitespace()),
+            "{failures}{script}\n--- {}\n--- expected:\n{expected}\n--- stdout:\n{stdout}--- stderr:\n{stderr}",
             output.status,
         );
         Stderr(stderr.into_owned())
+    }
+
+    /// Asserts that the script succeeds and prints nothing: it does its own checks, with `expect`.
+    #[track_caller]
+    pub fn passes(&self, script: &str) -> Stderr {
+        self.prints(script, "")
     }
 
     /// Asserts that `unladen run OPTIONS` fails with 125 before its job starts.
