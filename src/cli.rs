@@ -1,7 +1,5 @@
 //! The subcommands.
 
-use std::ffi::OsString;
-
 use clap::{Args, Parser, Subcommand};
 
 /// Find what a Linux job pays for besides its work, and stop paying it
@@ -70,17 +68,4 @@ Each run starts on a fresh copy of every --scratch directory, so its real files 
 pub struct Group<Member: Subcommand> {
     #[command(subcommand)]
     pub command: Member,
-}
-
-/// Refuses `run --keep a b -- make`, where `b` would be taken for the job.
-pub fn check_separator(command: &[OsString]) -> anyhow::Result<()> {
-    let before_command = std::env::args_os().rev().nth(command.len());
-    if command.iter().any(|word| word == "--") && before_command.is_none_or(|word| word != "--") {
-        anyhow::bail!(
-            "{:?} belongs to no option; repeat an option for each value, write \
-             --short-sweeps=NAME with its =, and put -- before the job",
-            command[0]
-        );
-    }
-    Ok(())
 }

@@ -48,7 +48,7 @@ pub fn runs_parser() -> impl TypedValueParser<Value = NonZeroUsize> {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    crate::cli::check_separator(&options.command)?;
+    crate::separator::check(&options.command)?;
     if std::process::id() == 1 {
         // The kernel spares PID 1 from Ctrl-C and `docker stop`, so we run as a job of our own.
         let own = std::env::current_exe().context("cannot find unladen itself; mount /proc")?;

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Arg, CommandFactory, Subcommand};
+use clap::{Arg, Subcommand};
 use clap_complete::Shell;
 
-use crate::cli::Cli;
 use crate::messages;
 
 const VERSION: &str = concat!("unladen ", env!("CARGO_PKG_VERSION"));
@@ -34,8 +33,8 @@ Example:
     },
 }
 
-pub fn main(command: Command) -> anyhow::Result<ExitCode> {
-    let mut all = Cli::command().disable_help_subcommand(true);
+pub fn main(command: Command, all: clap::Command) -> anyhow::Result<ExitCode> {
+    let mut all = all.disable_help_subcommand(true);
     // Subcommands have no options until they are built.
     all.build();
     match command {

@@ -12,12 +12,13 @@ mod output;
 mod plan_options;
 mod rootwrap;
 mod run;
+mod separator;
 mod table;
 mod weigh;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::{Cli, Command};
 
@@ -37,7 +38,7 @@ fn main() -> ExitCode {
         Command::Compare(options) => compare::main(options),
         Command::Disk(group) => disk::main(group.command),
         Command::Rootwrap(group) => rootwrap::main(group.command),
-        Command::Generate(group) => generate::main(group.command),
+        Command::Generate(group) => generate::main(group.command, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         messages::error(format_args!("{error:#}"));

@@ -38,7 +38,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    crate::cli::check_separator(&options.command)?;
+    crate::separator::check(&options.command)?;
     options.env_fd.map(environment::replace_from).transpose()?;
     let mut plan = options.plan.into_plan(("--report", options.report.as_deref()))?;
     plan.keeps_environment = options.env_fd.is_some();

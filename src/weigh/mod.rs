@@ -54,7 +54,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    crate::cli::check_separator(&options.command)?;
+    crate::separator::check(&options.command)?;
     options.env_fd.map(environment::replace_from).transpose()?;
     let files = options.files.reserve()?;
     let mut scale = Scale::new(options.command);

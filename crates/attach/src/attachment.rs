@@ -10,15 +10,15 @@ use unladen_endpoint::Uri;
 use unladen_host::{Context, Error, Result, refuse_if};
 use unladen_sys::signal;
 
-use crate::device::{Device, node, patiently};
+use crate::device::{Device, node, with_retries};
 use crate::dial::Dialler;
 use crate::helper::{self, Event, Helper};
 use crate::kernel::Kernel;
 use crate::stop::{self, Stop};
-use crate::supervisor::{Options, Reached, Supervisor};
+use crate::supervisor::{Connected, Options, Supervisor};
 
 const MOST_CONNECTIONS: usize = 64;
-const LONGEST_PATIENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const LONGEST_RECONNECT_TIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// A disk to attach. Each field is named for its option of `unladen disk attach`.
 #[derive(Clone, Debug, Default)]
@@ -78,16 +78,20 @@ impl Attachment {
             self.connections.is_some_and(|count| !(1..=MOST_CONNECTIONS).contains(&count)),
             "--connections must be from 1 to 64",
         )?;
-        refuse_if(self.timeout > Some(LONGEST_PATIENCE), "--timeout must be at most 30 days")?;
+        refuse_if(
+            self.timeout > Some(LONGEST_RECONNECT_TIME),
+            "--timeout must be at most 30 days",
+        )?;
         let index = self.device.as_deref().map(index_of).transpose()?;
         let kernel = Kernel::open()?;
         let server = uri.server();
-        let reached = Reached::new(Dialler::new(uri.anchored()?)?)?;
+        let reached = Connected::new(Dialler::new(uri.anchored()?)?)?;
         let mut shown = reached.connection.offer.clone();
         if self.readonly {
             shown.make_read_only();
         }
-        let options = Options { index, connections: self.connections, patience: self.timeout };
+        let options =
+            Options { index, connections: self.connections, reconnect_time: self.timeout };
         let supervisor = Supervisor::start(kernel, reached, &shown, &options)?;
         let device = supervisor.device(server);
         if self.connections > Some(device.connections) {
@@ -114,7 +118,7 @@ pub fn detach(device: &Path, force: bool) -> Result<()> {
     // Held until the end, so that nothing mounts it meanwhile.
     let claimed = (!force).then(|| -> Result<File> {
         let open = || File::options().read(true).custom_flags(libc::O_EXCL).open(&path);
-        let device = patiently(open).advise(&attempt, "unmount it first, or use --force")?;
+        let device = with_retries(open).advise(&attempt, "unmount it first, or use --force")?;
         device.sync_all().advise(format_args!("{attempt}: its flush failed"), "use --force")?;
         Ok(device)
     });
@@ -122,7 +126,7 @@ pub fn detach(device: &Path, force: bool) -> Result<()> {
     kernel.disconnect(index).context(&attempt)?;
     drop(claimed);
     if !force {
-        let _ = patiently(|| {
+        let _ = with_retries(|| {
             if status.exists() { Err(io::ErrorKind::ResourceBusy.into()) } else { Ok(()) }
         });
     }

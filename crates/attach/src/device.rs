@@ -23,7 +23,7 @@ pub struct Device {
 }
 
 /// Tries again for as long as udev may have the device open.
-pub(crate) fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn with_retries<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let deadline = Instant::now() + SETTLES_WITHIN;
     loop {
         match attempt() {

@@ -73,12 +73,12 @@ impl Dialler {
         Ok(Self { tls: tls.transpose()?, uri, address: OnceLock::new() })
     }
 
-    /// `patience` is for all after the greeting, in which a server may be formatting the disk.
-    pub fn dial(&self, claim: Claim, patience: Duration) -> io::Result<Connection> {
+    /// `timeout` is for all after the greeting, in which a server may be formatting the disk.
+    pub fn dial(&self, claim: Claim, timeout: Duration) -> io::Result<Connection> {
         let mut wire = Timed { socket: self.connect()?, deadline: Instant::now() + GREETS_WITHIN };
         let mut greeting = [0; GREETING.len()];
         wire.read_exact(&mut greeting).map_err(plainly)?;
-        wire.deadline = Instant::now() + patience;
+        wire.deadline = Instant::now() + timeout;
         wire.write_all(&greet(&greeting).map_err(io::Error::other)?)?;
         let (offer, session) = self.negotiate(&mut wire, claim).map_err(plainly)?;
         for direction in [Timeout::Recv, Timeout::Send] {

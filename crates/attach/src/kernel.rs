@@ -1,4 +1,7 @@
 //! The kernel's NBD client, over generic netlink.
+//!
+//! The netlink crates have no NBD family, and declaring one to them takes more code than these
+//! three commands do. The numbers are those of `linux/nbd-netlink.h`.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};

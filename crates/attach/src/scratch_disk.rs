@@ -11,12 +11,12 @@ use unladen_endpoint::secrets::{self, digest};
 use unladen_host::{Context, Error, Result, refuse_if};
 use unladen_nbd::identity::Kind;
 
-use crate::device::{Device, node, patiently};
+use crate::device::{Device, node, with_retries};
 use crate::dial::Dialler;
 use crate::helper::{Event, Helper, Line};
 use crate::kernel::Kernel;
 use crate::neighbour;
-use crate::supervisor::{Options, Reached, Supervisor};
+use crate::supervisor::{Connected, Options, Supervisor};
 
 const MOST_SERVERS: usize = 256;
 /// How long an unmount may take, before the device is taken from under it.
@@ -147,7 +147,7 @@ fn hold_until_done(supervisor: &mut Supervisor, server: String, line: &Line) -> 
     let path = node(supervisor.slot.index);
     // While it is open its number cannot go to another disk. The flag comes second, or udev's look
     // at the device would release it.
-    let open = patiently(|| File::open(&path)).advise(
+    let open = with_retries(|| File::open(&path)).advise(
         format_args!("cannot open {}", path.display()),
         "in a container, make /dev/nbd* available",
     )?;
@@ -167,7 +167,7 @@ fn hold_until_done(supervisor: &mut Supervisor, server: String, line: &Line) -> 
 }
 
 /// Rendezvous hashing: every server has a score for the name, and the best that works gets it.
-fn choose(uris: Vec<Uri>, notice: &dyn Fn(String)) -> Result<(Reached, String)> {
+fn choose(uris: Vec<Uri>, notice: &dyn Fn(String)) -> Result<(Connected, String)> {
     let secret = secrets::random().context("cannot name the disk")?;
     let mut failure = Error::new("the scratch names no server");
     let mut left = uris.len();
@@ -178,7 +178,7 @@ fn choose(uris: Vec<Uri>, notice: &dyn Fn(String)) -> Result<(Reached, String)> 
         match uri
             .anchored()
             .and_then(Dialler::new)
-            .and_then(Reached::new)
+            .and_then(Connected::new)
             .and_then(|reached| fresh(reached, &server))
         {
             Ok(reached) => return Ok((reached, server)),
@@ -197,7 +197,7 @@ fn ranked(mut uris: Vec<Uri>, name: &str) -> Vec<Uri> {
     uris
 }
 
-fn fresh(reached: Reached, server: &str) -> Result<Reached> {
+fn fresh(reached: Connected, server: &str) -> Result<Connected> {
     let kind = reached.identity.as_ref().map(|identity| identity.kind);
     let offer = &reached.connection.offer;
     refuse_if(

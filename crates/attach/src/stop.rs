@@ -29,7 +29,8 @@ impl Stop {
         let attempt = "cannot wait for signals";
         let (signals, (done, busy)) =
             (Queue::of(&SIGNALS).context(attempt)?, io::pipe().context(attempt)?);
-        let (device, (tell, flushed)) = (Arc::new(OnceLock::new()), mpsc::channel());
+        let device = Arc::new(OnceLock::new());
+        let (tell, flushed) = mpsc::channel();
         let index = Arc::clone(&device);
         let wait = move || {
             let number = loop {

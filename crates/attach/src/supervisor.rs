@@ -25,7 +25,7 @@ const FIRST_HANDSHAKE: Duration = Duration::from_secs(600);
 const LATER_HANDSHAKE: Duration = Duration::from_secs(4);
 const BETWEEN_DIALS: Duration = Duration::from_millis(200);
 /// For a disk that lasts as long as its server.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_RECONNECT_TIME: Duration = Duration::from_secs(60);
 /// This is also how long requests on a connection that was reset wait to be repeated.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 /// Where a new connection would be of no use, TCP gets this long to recover by itself.
@@ -35,14 +35,14 @@ const SHORTEST_USEFUL_GRACE: Duration = Duration::from_secs(2);
 const MOST_DEFAULT_CONNECTIONS: usize = 4;
 
 /// A disk that has been reached, and not yet given to the kernel.
-pub struct Reached {
+pub struct Connected {
     dialler: Dialler,
     claim: Claim,
     pub connection: Connection,
     pub identity: Option<Identity>,
 }
 
-impl Reached {
+impl Connected {
     pub fn new(dialler: Dialler) -> Result<Self> {
         let client = secrets::random_number().context("cannot name this client")?;
         let claim = Claim { client, generation: 0, is_last: false };
@@ -57,7 +57,7 @@ impl Reached {
 pub struct Options {
     pub index: Option<u32>,
     pub connections: Option<usize>,
-    pub patience: Option<Duration>,
+    pub reconnect_time: Option<Duration>,
 }
 
 pub struct Supervisor {
@@ -69,7 +69,7 @@ pub struct Supervisor {
     offer: Offer,
     pub connections: Vec<Connection>,
     /// `None` if no later connection could be shown to have the same disk.
-    patience: Option<Duration>,
+    reconnect_time: Option<Duration>,
     reply_timeout: Duration,
 }
 
@@ -88,11 +88,11 @@ impl Supervisor {
     /// `shown` is the offer as the kernel is to see it.
     pub fn start(
         kernel: Kernel,
-        reached: Reached,
+        reached: Connected,
         shown: &Offer,
         options: &Options,
     ) -> Result<Self> {
-        let Reached { dialler, claim, connection, identity } = reached;
+        let Connected { dialler, claim, connection, identity } = reached;
         let offer = connection.offer.clone();
         let attempt = format!("cannot attach {}", dialler.uri.server());
         refuse_if(offer.size < 512, format_args!("{attempt}: the disk has less than one sector"))?;
@@ -106,18 +106,18 @@ impl Supervisor {
                 _ => break,
             }
         }
-        let patience = match identity.map(|identity| identity.kind) {
+        let reconnect_time = match identity.map(|identity| identity.kind) {
             None | Some(Kind::Private) => None,
             Some(kind) => options
-                .patience
+                .reconnect_time
                 .or(kind.grace())
-                .or(Some(DEFAULT_PATIENCE))
+                .or(Some(DEFAULT_RECONNECT_TIME))
                 .filter(|_| kind.grace().is_none_or(|grace| grace >= SHORTEST_USEFUL_GRACE)),
         };
         // The kernel must be the last to give up, or it would fail requests and then go on.
         let timeouts = Timeouts {
-            reply: if patience.is_some() { REPLY_TIMEOUT } else { LAST_REPLY_TIMEOUT },
-            connection: patience.unwrap_or_default().saturating_add(5 * LATER_HANDSHAKE),
+            reply: if reconnect_time.is_some() { REPLY_TIMEOUT } else { LAST_REPLY_TIMEOUT },
+            connection: reconnect_time.unwrap_or_default().saturating_add(5 * LATER_HANDSHAKE),
         };
         let sockets: Vec<_> = connections.iter().map(Connection::for_kernel).collect();
         // It is public, so it must not be the claim.
@@ -132,13 +132,13 @@ impl Supervisor {
             claim,
             offer,
             connections,
-            patience,
+            reconnect_time,
             reply_timeout: timeouts.reply,
         })
     }
 
     pub fn can_reconnect(&self) -> bool {
-        self.patience.is_some()
+        self.reconnect_time.is_some()
     }
 
     /// Returns when `stop` is readable, or the device has been released. An error means that the
@@ -166,7 +166,7 @@ impl Supervisor {
             {
                 return Ok(());
             }
-            let Some(patience) = self.patience else {
+            let Some(reconnect_time) = self.reconnect_time else {
                 return Err(Error::new(format!(
                     "the connection to {server} broke, and a new one could not be shown to reach the same disk"
                 )));
@@ -174,9 +174,9 @@ impl Supervisor {
             let broken = Instant::now();
             notice(format!(
                 "the connection to {server} broke; trying again for {} s",
-                patience.as_secs()
+                reconnect_time.as_secs()
             ));
-            if !self.reconnect(stop, broken.checked_add(patience))? {
+            if !self.reconnect(stop, broken.checked_add(reconnect_time))? {
                 return Ok(());
             }
             notice(format!(
@@ -233,8 +233,8 @@ impl Supervisor {
     }
 
     /// Gives the kernel a moment to release the device by itself, which fails no request.
-    pub fn await_release(&self, patience: Duration) {
-        wait(None, &self.connections, Some(patience));
+    pub fn await_release(&self, timeout: Duration) {
+        wait(None, &self.connections, Some(timeout));
     }
 
     /// Fails whatever waits for the disk, so that no process is stuck on it.
@@ -257,13 +257,13 @@ impl Supervisor {
 fn wait(
     stop: Option<BorrowedFd<'_>>,
     connections: &[Connection],
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> WakeUp {
     let ends =
         connections.iter().map(|one| PollFd::from_borrowed_fd(one.for_kernel(), PollFlags::RDHUP));
     let stop = stop.map(|stop| PollFd::from_borrowed_fd(stop, PollFlags::IN));
     let mut events: Vec<_> = ends.chain(stop).collect();
-    let timeout = patience.and_then(|patience| patience.try_into().ok());
+    let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
     let _ = rustix::io::retry_on_intr(|| poll(&mut events, timeout.as_ref()));
     match events.iter().rposition(|event| !event.revents().is_empty()) {
         Some(last) if last == connections.len() => WakeUp::Stop,

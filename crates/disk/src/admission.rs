@@ -46,7 +46,7 @@ struct Entry {
 }
 
 /// One connection's place.
-pub struct Ticket {
+pub struct Admitted {
     connections: Arc<Connections>,
     pub number: u64,
     pub socket: Arc<OwnedFd>,
@@ -93,23 +93,23 @@ impl Connections {
             .inspect(|oldest| oldest.dismiss());
     }
 
-    pub fn enter(self: &Arc<Self>, socket: OwnedFd) -> Ticket {
+    pub fn enter(self: &Arc<Self>, socket: OwnedFd) -> Admitted {
         let table = &mut *self.table.locked();
         table.accepted += 1;
         let (counters, is_dismissed) = Default::default();
         let connections = self.clone();
         let number = table.accepted;
         let socket = Arc::new(socket);
-        let ticket = Ticket { connections, number, socket, counters, is_dismissed };
+        let admitted = Admitted { connections, number, socket, counters, is_dismissed };
         let entry = Entry {
-            socket: ticket.socket.clone(),
-            counters: ticket.counters.clone(),
+            socket: admitted.socket.clone(),
+            counters: admitted.counters.clone(),
             since: Instant::now(),
-            is_dismissed: ticket.is_dismissed.clone(),
+            is_dismissed: admitted.is_dismissed.clone(),
             claim: None,
         };
         table.greeting.insert(number, entry);
-        ticket
+        admitted
     }
 
     pub fn count_refusal(&self) {
@@ -117,14 +117,14 @@ impl Connections {
     }
 
     /// Shuts every socket down as `how` says, and waits for the threads to notice.
-    pub fn hang_up(&self, how: Shutdown, patience: Duration) {
+    pub fn hang_up(&self, how: Shutdown, timeout: Duration) {
         let table = self.table.locked();
         for entry in table.greeting.values().chain(table.admitted.values()) {
             let _ = shutdown(&entry.socket, how);
         }
         // A handshake that has failed has yet to say why.
         let has_any = |table: &mut Table| !table.admitted.is_empty() || !table.greeting.is_empty();
-        drop(self.departure.wait_timeout_while(table, patience, has_any));
+        drop(self.departure.wait_timeout_while(table, timeout, has_any));
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -140,7 +140,7 @@ impl Connections {
     }
 }
 
-impl Ticket {
+impl Admitted {
     /// Gives up the handshake's place for a lasting one, once those that `claim` replaces have gone.
     pub fn admit(&self, claim: Option<Claim>) -> Result<(), Refusal> {
         let mut table = self.connections.table.locked();
@@ -167,7 +167,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Admitted {
     fn drop(&mut self) {
         let mut table = self.connections.table.locked();
         table.greeting.remove(&self.number);

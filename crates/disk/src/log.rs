@@ -102,11 +102,11 @@ impl Log {
     }
 
     /// Waits until the lines handed over so far are written.
-    pub fn finish(&self, patience: Duration) {
+    pub fn finish(&self, timeout: Duration) {
         self.add(&[], true);
         let is_behind =
             |backlog: &mut Backlog| backlog.is_being_written || !backlog.lines.is_empty();
-        drop(self.changed.wait_timeout_while(self.backlog.locked(), patience, is_behind));
+        drop(self.changed.wait_timeout_while(self.backlog.locked(), timeout, is_behind));
     }
 }
 

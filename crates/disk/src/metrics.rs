@@ -16,7 +16,7 @@ use crate::config::Access;
 use crate::counters::COMMANDS;
 use crate::disks::Disks;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_REQUEST: usize = 8 << 10;
 
 /// A port alone is on loopback.
@@ -60,12 +60,12 @@ pub fn answer(
         "HTTP/1.1 {status}\r\nContent-Type: {kind}; charset=utf-8\r\nContent-Length: {length}\r\n\
          Connection: close\r\n\r\n{body}"
     );
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     stream.write_all(response.as_bytes())
 }
 
 fn request_head(stream: &mut TcpStream) -> io::Result<String> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut head = [0; LONGEST_REQUEST];
     let mut length = 0;
     loop {
@@ -83,7 +83,7 @@ fn request_head(stream: &mut TcpStream) -> io::Result<String> {
 fn render(disks: &Disks, connections: &Connections) -> io::Result<String> {
     type Labelled<M> = Family<[(&'static str, String); 1], M>;
     let snapshot = connections.snapshot();
-    let maker = &disks.maker;
+    let factory = &disks.factory;
     let counts = &snapshot.requests;
     let mut registry = Registry::with_prefix("unladen_disk");
 
@@ -117,11 +117,11 @@ fn render(disks: &Disks, connections: &Connections) -> io::Result<String> {
         ("connections", "Connections past their handshake", snapshot.admitted as u64),
         ("handshakes", "Connections in their handshake", snapshot.greeting as u64),
         ("disks", "Disks, those in their grace period included", disks.count() as u64),
-        ("stored_bytes", "Bytes charged to the server", maker.quota.used()),
+        ("stored_bytes", "Bytes charged to the server", factory.quota.used()),
     ];
-    let quota = Some(maker.quota.limit()).filter(|&limit| limit < u64::MAX);
+    let quota = Some(factory.quota.limit()).filter(|&limit| limit < u64::MAX);
     gauges.extend(quota.map(|limit| ("quota_bytes", "The server's quota", limit)));
-    if let Some(ram) = &maker.ram {
+    if let Some(ram) = &factory.ram {
         let (hits, misses) = ram.hits_and_misses();
         gauges.push(("ram_bytes", "Bytes in the memory tier", ram.used()));
         counters.push(("ram_hit_bytes", "Bytes used that were in the memory tier", hits));

@@ -80,12 +80,12 @@ pub fn read_pem(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LONGEST_FILE {
         return Err(io::Error::other("it is larger than 16 MiB"));
-    } else if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return Err(io::Error::other("it was saved as UTF-16, and must be ASCII"));
     }
-    let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
-    Ok(text
-        .split(['\r', '\n'])
+    // Files that were joined into one can each have brought a byte-order mark.
+    Ok(encoding_rs::UTF_8
+        .decode(&bytes)
+        .0
+        .split(['\r', '\n', '\u{feff}'])
         .map(str::trim)
         .filter(|line| !line.is_empty())
         .flat_map(|line| [line, "\n"])

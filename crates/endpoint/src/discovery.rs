@@ -20,7 +20,7 @@ use crate::secrets;
 use crate::uri::Uri;
 
 const PREFIX: &str = "unladen-disk/";
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_ANSWER: u64 = 256 << 20;
 
 /// A running server.
@@ -96,7 +96,7 @@ pub fn answer(stream: UnixStream, describe: impl FnOnce() -> LiveServer) -> io::
     if ![0, geteuid().as_raw()].contains(&peer(stream.as_fd())?.uid) {
         return Ok(());
     }
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     let mut out = BufWriter::new(stream);
     serde_json::to_writer(&mut out, &describe())?;
     out.flush()
@@ -125,8 +125,8 @@ fn ask(name: &str) -> io::Result<Option<LiveServer>> {
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     let stream = UnixStream::from(socket);
     // The first also bounds the wait to connect.
-    stream.set_write_timeout(Some(PATIENCE))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     match rustix::net::connect(&stream, &SocketAddrUnix::new_abstract_name(name.as_bytes())?) {
         Err(rustix::io::Errno::CONNREFUSED) => return Ok(None),
         connected => connected?,

@@ -84,9 +84,9 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Some((serde_json::from_slice(&bytes).ok()?, descriptor))
     }
 
-    /// Whether `receive` would return at once, now or within `patience`.
-    pub fn is_ready(&self, patience: Duration) -> bool {
-        wait_for_input(&[self.as_fd()], Some(patience))
+    /// Whether `receive` would return at once, now or within `timeout`.
+    pub fn is_ready(&self, timeout: Duration) -> bool {
+        wait_for_input(&[self.as_fd()], Some(timeout))
     }
 }
 
@@ -103,8 +103,8 @@ impl<Out, In> AsRawFd for Channel<Out, In> {
 }
 
 /// Returns whether any of `sources` became readable or was closed.
-pub fn wait_for_input(sources: &[BorrowedFd<'_>], patience: Option<Duration>) -> bool {
+pub fn wait_for_input(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> bool {
     let mut events: Vec<_> = sources.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     retry_on_intr(|| poll(&mut events, timeout.as_ref())).is_ok_and(|ready| ready > 0)
 }

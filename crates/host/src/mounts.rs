@@ -83,7 +83,9 @@ impl Mount {
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
-        let (id, _parent, (major, minor)) = (text()?, text()?, text()?.split_once(':')?);
+        let id = text()?;
+        let _parent = text()?;
+        let (major, minor) = text()?.split_once(':')?;
         let root = fields.next()?;
         let point = fields.next()?;
         let options = fields.next()?;

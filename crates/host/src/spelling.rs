@@ -1,4 +1,4 @@
-//! Choosing from a fixed vocabulary, with a suggestion for a slip.
+//! Choosing from a fixed vocabulary, with a suggestion for a typo.
 
 use std::ffi::OsStr;
 

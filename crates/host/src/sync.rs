@@ -14,13 +14,13 @@ impl<T> Lock<T> for Mutex<T> {
     }
 }
 
-/// Waits for a notification, or until `patience` is over.
+/// Waits for a notification, or until `timeout` is over.
 pub fn wait<'a, T>(
     change: &Condvar,
     guard: MutexGuard<'a, T>,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> MutexGuard<'a, T> {
-    match patience {
+    match timeout {
         Some(time) => change.wait_timeout(guard, time).unwrap_or_else(PoisonError::into_inner).0,
         None => change.wait(guard).unwrap_or_else(PoisonError::into_inner),
     }

@@ -25,6 +25,7 @@ mod flush;
 mod inspector;
 mod isolation;
 mod launch;
+mod limits;
 mod plan;
 mod preview;
 mod report;
@@ -36,11 +37,11 @@ pub use accounting::enter as enter_own_accounting;
 pub use flush::{DeferForecast, FlushedFile};
 pub use isolation::{PrivateCopies, run_in_own_group, shell_command};
 pub use launch::Launch;
+pub use limits::{KNOWN_SWEEPERS, Limits, SMALLEST_TOLD};
 pub use plan::{Flush, Nofile, OwnerUids, Plan, Scratch, Store};
 pub use preview::{Preview, preview};
 pub use report::Report;
-pub use setup::{AUTO as AUTO_LIMITS, Limits, has_outer_run};
-pub use supervisor::{KNOWN_SWEEPERS, SMALLEST_TOLD};
+pub use setup::{AUTO as AUTO_LIMITS, has_outer_run};
 pub use work::Work;
 
 /// Makes property tests repeatable.

@@ -8,8 +8,9 @@ use unladen_host::{Context, Error, Result, size};
 use unladen_sys::signal;
 
 use crate::launch;
+use crate::limits::Limits;
 use crate::plan::{Flush, Plan, Store};
-use crate::setup::{Decision, Limits, Setup};
+use crate::setup::{Decision, Setup};
 
 /// What a plan comes to on this host.
 #[derive(Debug)]

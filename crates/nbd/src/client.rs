@@ -3,8 +3,9 @@
 //! The caller sends each [`Question`], and reads [`Answer`]s until one [is final](Answer::is_final).
 
 use crate::claim::Claim;
+use crate::handshake::GREETING;
+use crate::limits::{LONGEST_STRING, Violation};
 use crate::wire::{Fields, answer, client_flag, export_flag, info, magic, option};
-use crate::{GREETING, LONGEST_STRING, Violation};
 
 /// Checks a server's first bytes, as many as in [`GREETING`], and gives the reply to them.
 pub fn greet(greeting: &[u8]) -> Result<[u8; 4], Violation> {

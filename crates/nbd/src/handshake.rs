@@ -2,10 +2,10 @@
 
 use crate::claim::Claim;
 use crate::export::{Export, Exports};
+use crate::limits::{LARGEST_PAYLOAD, Violation};
 use crate::options::{ContextQuery, InfoRequest, Rejection, Replies, export_name};
 use crate::request::{Session, Style};
 use crate::wire::{ALLOCATION, ALLOCATION_ID, Fields, answer, client_flag, magic, option};
-use crate::{LARGEST_PAYLOAD, Violation};
 
 /// What a server says first: fixed newstyle, and no padding if the client wants none.
 pub const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\0\x03";

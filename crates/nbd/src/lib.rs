@@ -9,8 +9,10 @@
 mod claim;
 pub mod client;
 mod export;
+mod fault;
 mod handshake;
 pub mod identity;
+mod limits;
 mod options;
 mod reply;
 mod request;
@@ -18,17 +20,8 @@ mod wire;
 
 pub use claim::Claim;
 pub use export::{Export, Exports, Refusal};
+pub use fault::{Errno, Fault};
 pub use handshake::{GREETING, Handshake, Policy, Step, Tls};
-pub use reply::{Errno, Extent, Fault, Header};
+pub use limits::{LARGEST_PAYLOAD, LONGEST_STRING, Violation};
+pub use reply::{Extent, Header};
 pub use request::{Command, Request, Session, Style};
-
-/// The most bytes that one read or write may carry.
-pub const LARGEST_PAYLOAD: u64 = 32 << 20;
-
-/// The most bytes in an export's name, or in any other string.
-pub const LONGEST_STRING: usize = 4096;
-
-/// Input after which the stream cannot be followed, so that the connection must end.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Violation(&'static str);

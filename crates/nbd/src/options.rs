@@ -1,9 +1,9 @@
 //! The payloads of options, and the replies to them.
 
 use crate::export::{Export, Refusal};
+use crate::limits::{LARGEST_PAYLOAD, LONGEST_STRING};
 use crate::request::Style;
 use crate::wire::{ALLOCATION, Fields, answer, clipped, info, magic};
-use crate::{LARGEST_PAYLOAD, LONGEST_STRING};
 
 /// An option that fails, after which the handshake goes on.
 pub struct Rejection {

@@ -1,8 +1,8 @@
 //! Requests, and which of them an export must refuse.
 
-use crate::reply::{Errno, Fault};
+use crate::fault::{Errno, Fault};
+use crate::limits::{LARGEST_PAYLOAD, Violation};
 use crate::wire::{Fields, command, command_flag as flag, magic};
-use crate::{LARGEST_PAYLOAD, Violation};
 
 /// The form of requests and replies that the handshake settled on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The protocol's numbers, and reading its big-endian fields.
 
-use crate::LONGEST_STRING;
+use crate::limits::LONGEST_STRING;
 
 pub mod magic {
     pub const OPTION: u64 = u64::from_be_bytes(*b"IHAVEOPT");

@@ -14,7 +14,7 @@ use crate::slot::Slot;
 /// So that twice a stock is still no more than a slot can count.
 const MOST_STOCK: u64 = u64::MAX / 2;
 /// How often a slot goes short of stock before something is done about it. Models are short.
-const PATIENCE: usize = if cfg!(test) { 1 } else { 64 };
+const TOLERATED_SHORTAGES: usize = if cfg!(test) { 1 } else { 64 };
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -238,11 +238,11 @@ impl Ledger {
         let running = if level.streak.0 == address { level.streak.1.saturating_add(1) } else { 1 };
         level.streak = (address, running);
         level.shortages += usize::from(level.open > 0);
-        if level.shortages > (PATIENCE + level.open) << level.reclaims {
+        if level.shortages > (TOLERATED_SHORTAGES + level.open) << level.reclaims {
             level.reclaims = (level.reclaims + 1).min(10);
             self.freeze(id);
         }
-        running > PATIENCE
+        running > TOLERATED_SHORTAGES
     }
 
     fn note_open(&mut self, id: usize, slot: &Arc<Slot>) {

@@ -8,7 +8,8 @@
 //! use unladen_quota::Quota;
 //!
 //! let server = Quota::new("server", 100);
-//! let (alice, bob) = (server.child("alice", 80), server.child("bob", 80));
+//! let alice = server.child("alice", 80);
+//! let bob = server.child("bob", 80);
 //!
 //! let held = alice.charge(70)?;
 //! assert_eq!(alice.charge(20).unwrap_err().name(), "alice");

@@ -39,7 +39,7 @@ type Load = [f64; 3];
 
 /// From a disk's first connection until it has none.
 #[derive(Default)]
-struct Visit {
+struct Session {
     /// Those that asked for anything, or were open together.
     used: u64,
     most_at_once: u64,
@@ -47,7 +47,7 @@ struct Visit {
     busiest: Load,
 }
 
-impl Visit {
+impl Session {
     fn add(&mut self, total: Load, busiest: Load) {
         for kind in 0..3 {
             self.total[kind] += total[kind];
@@ -63,7 +63,7 @@ struct Disk {
     grace: Option<u64>,
     /// Its entry in `idle`.
     ends_at: u64,
-    visit: Visit,
+    session: Session,
     /// When the latest flushes ran, with those that overlap joined.
     flushes: Vec<(u64, u64)>,
 }
@@ -77,7 +77,7 @@ pub struct Disks {
     by_key: HashMap<[u8; 32], u64>,
     live: BTreeMap<u64, Disk>,
     idle: BTreeSet<(u64, u64)>,
-    shared: Visit,
+    shared: Session,
     even_requests: f64,
 }
 
@@ -98,7 +98,7 @@ impl Disks {
         let disk = self.live.entry(number).or_insert(Disk { key, ..Disk::default() });
         self.idle.remove(&(disk.ends_at, number));
         (disk.connections, disk.grace) = (disk.connections + 1, grace);
-        disk.visit.most_at_once = disk.visit.most_at_once.max(disk.connections);
+        disk.session.most_at_once = disk.session.most_at_once.max(disk.connections);
         number
     }
 
@@ -106,20 +106,20 @@ impl Disks {
         let Some(disk) = self.live.get_mut(&connection.disk) else { return };
         let load = [connection.requests, connection.bytes_read, connection.bytes_written]
             .map(|n| n as f64);
-        disk.visit.add(load, [0.0; 3]);
-        disk.visit.used += u64::from(connection.requests > 0);
-        if load[0] > disk.visit.busiest[0] {
-            disk.visit.busiest = load;
+        disk.session.add(load, [0.0; 3]);
+        disk.session.used += u64::from(connection.requests > 0);
+        if load[0] > disk.session.busiest[0] {
+            disk.session.busiest = load;
         }
         disk.connections -= 1;
         if disk.connections > 0 {
             return;
         }
-        let visit = std::mem::take(&mut disk.visit);
-        if visit.most_at_once > 1 {
-            self.shared.add(visit.total, visit.busiest);
-            self.shared.most_at_once = self.shared.most_at_once.max(visit.most_at_once);
-            self.even_requests += visit.total[0] / visit.used.max(visit.most_at_once) as f64;
+        let session = std::mem::take(&mut disk.session);
+        if session.most_at_once > 1 {
+            self.shared.add(session.total, session.busiest);
+            self.shared.most_at_once = self.shared.most_at_once.max(session.most_at_once);
+            self.even_requests += session.total[0] / session.used.max(session.most_at_once) as f64;
         }
         disk.ends_at = disk.grace.map_or(u64::MAX, |grace| time.saturating_add(grace));
         self.idle.insert((disk.ends_at, connection.disk));
@@ -152,7 +152,7 @@ impl Disks {
     }
 
     pub fn spread(&self) -> Option<Spread> {
-        let Visit { most_at_once, total, busiest, .. } = self.shared;
+        let Session { most_at_once, total, busiest, .. } = self.shared;
         let share = |kind: usize| (total[kind] > 0.0).then(|| busiest[kind] / total[kind]);
         Some(Spread {
             most_at_once,

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, Read};
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::Serialize;
 use unladen_host::{Context, Error, Result};
 
@@ -73,7 +74,9 @@ fn other_format(start: &[u8]) -> Option<String> {
         [0xfd, b'7', b'z', ..] => ("compressed", "xzcat"),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => ("compressed", "zstdcat"),
         [b'B', b'Z', b'h', ..] => ("compressed", "bzcat"),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => ("UTF-16", "iconv -f UTF-16 -t UTF-8"),
+        _ if Encoding::for_bom(start).is_some_and(|(encoding, _)| encoding != UTF_8) => {
+            ("UTF-16", "iconv -f UTF-16 -t UTF-8")
+        }
         [b'2', 0, ..] => ("UTF-16", "iconv -f UTF-16LE -t UTF-8"),
         [0, b'2', 0, ..] => ("UTF-16", "iconv -f UTF-16BE -t UTF-8"),
         [b'2', ..] if start.contains(&b'\r') && !start.contains(&b'\n') && start.len() > 512 => {

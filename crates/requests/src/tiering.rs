@@ -10,8 +10,6 @@ use serde::Serialize;
 use unladen_disk::store::{Blocks, kept_for_the_hot};
 use unladen_host::sync::Lock;
 
-use crate::usage::Chunk;
-
 const SMALLEST_RAM: u64 = 1 << 20;
 /// Two for each doubling, so they reach down to 1/256 of what is stored.
 const MOST_MODELS: usize = 16;
@@ -49,14 +47,18 @@ impl Default for Models {
 
 impl Models {
     /// Before a write of `new` bytes, after which `stored` will be.
-    pub fn grow(&mut self, new: u64, stored: u64, chunks: &[Chunk]) {
+    pub fn grow(&mut self, new: u64, stored: u64, chunks: impl Iterator<Item = Blocks> + Clone) {
         while stored + kept_for_the_hot(self.ample_ram as usize) as u64 > self.ample_ram {
             self.catch_up();
             let mut full = self.full.locked();
             if full.len() == MOST_MODELS {
                 full.pop_front();
             }
-            full.push_back(Model::holding(chunks, self.ample_ram, self.first_writes));
+            full.push_back(Model::holding(
+                &Vec::from_iter(chunks.clone()),
+                self.ample_ram,
+                self.first_writes,
+            ));
             self.ample_ram += 1 << (self.ample_ram.ilog2() - 1);
         }
         self.first_writes += new;
@@ -130,14 +132,14 @@ struct Model {
 }
 
 impl Model {
-    fn holding(chunks: &[Chunk], ram: u64, missed: u64) -> Self {
+    fn holding(chunks: &[Blocks], ram: u64, missed: u64) -> Self {
         Self {
             ram,
             missed,
-            used: chunks.iter().map(|chunk| chunk.stored.bytes()).sum(),
+            used: chunks.iter().map(|chunk| chunk.bytes()).sum(),
             chunks: chunks
                 .iter()
-                .map(|chunk| Tiers { resident: chunk.stored, touched: chunk.stored })
+                .map(|&stored| Tiers { resident: stored, touched: stored })
                 .collect(),
             is_on_face: vec![true; chunks.len()],
             ahead: (0..chunks.len() as u32).collect(),

@@ -43,10 +43,10 @@ pub struct WorkingSet {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Chunk {
+struct Chunk {
     /// Disks are numbered from 1, so a free slot has no disk's.
     place: Place,
-    pub stored: Blocks,
+    stored: Blocks,
     unread: Blocks,
     touched: Blocks,
 }
@@ -116,7 +116,11 @@ impl Usage {
             self.stored += new;
             self.working_set.peak_stored_bytes =
                 self.working_set.peak_stored_bytes.max(self.stored << bits);
-            self.models.grow(new << bits, self.stored << bits, &self.chunks);
+            self.models.grow(
+                new << bits,
+                self.stored << bits,
+                self.chunks.iter().map(|chunk| chunk.stored),
+            );
             self.models.touch(slot, blocks, bits);
             (stored | blocks, unread | blocks)
         };

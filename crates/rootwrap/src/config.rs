@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::ini::{self, DEFAULT, Entry, Ini};
 use crate::problem::Problem;
-use crate::syslog::{self, Level};
+use crate::python_text::quoted;
+use crate::syslog_names::{self, Level};
 
 /// The standard streams, and the pipe that starting a command takes.
 const FEWEST_OPEN_FILES: i64 = 5;
@@ -25,7 +26,7 @@ pub struct Config {
     pub native_commands: bool,
     /// Names or ids.
     pub service_users: Vec<String>,
-    /// Pieces of the two lists that a slip keeps from being used.
+    /// Pieces of the two lists that a typo keeps from being used.
     pub unused_pieces: Vec<Problem>,
 }
 
@@ -79,7 +80,9 @@ impl Config {
         let config = Self {
             filters_path: values.directories("filters_path").ok_or_else(no_path)?,
             exec_dirs: values.directories("exec_dirs").unwrap_or_else(|| searched.collect()),
-            facility: values.get("syslog_log_facility", facility).unwrap_or(syslog::OWN_FACILITY),
+            facility: values
+                .get("syslog_log_facility", facility)
+                .unwrap_or(syslog_names::OWN_FACILITY),
             level: values.get("syslog_log_level", level).unwrap_or(Level::Error),
             use_syslog: values.get("use_syslog", boolean).unwrap_or(false),
             daemon_timeout: Duration::from_secs(
@@ -114,7 +117,7 @@ impl Values<'_> {
         let entry = self.entries.iter().find(|entry| entry.key == key)?;
         let mut used = Vec::new();
         for piece in entry.value.split(',') {
-            match slip_in(piece) {
+            match typo_in(piece) {
                 Some(way_out) => {
                     let why = format!("{piece:?} in {key} is not used; {way_out}");
                     self.unused_pieces.push(Problem::new(self.file, entry.line, why));
@@ -127,7 +130,7 @@ impl Values<'_> {
 }
 
 /// The original takes each of these for part of a directory's name, and finds nothing there.
-fn slip_in(piece: &str) -> Option<&'static str> {
+fn typo_in(piece: &str) -> Option<&'static str> {
     if ini::trim(piece) != piece {
         Some("remove the blank beside its comma")
     } else if piece.starts_with(['"', '\'']) {
@@ -155,7 +158,7 @@ fn names(text: &str) -> Result<Vec<String>, String> {
 fn integer(text: &str) -> Result<i64, String> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     if !digits.split('_').all(|run| !run.is_empty() && run.bytes().all(|b| b.is_ascii_digit())) {
-        return Err(format!("invalid literal for int() with base 10: {}", syslog::quoted(text)));
+        return Err(format!("invalid literal for int() with base 10: {}", quoted(text)));
     }
     let size = digits.replace('_', "").parse().unwrap_or(i64::MAX);
     Ok(if text.starts_with('-') { -size } else { size })
@@ -169,10 +172,10 @@ fn open_files(text: &str) -> Result<u64, String> {
 }
 
 fn facility(text: &str) -> Result<u8, String> {
-    syslog::facility(text).ok_or_else(|| format!("Unexpected syslog_log_facility: {text}"))
+    syslog_names::facility(text).ok_or_else(|| format!("Unexpected syslog_log_facility: {text}"))
 }
 
 fn level(text: &str) -> Result<Level, String> {
-    let unknown = || format!("Unexpected syslog_log_level: {}", syslog::quoted(text));
+    let unknown = || format!("Unexpected syslog_log_level: {}", quoted(text));
     Level::named(text).ok_or_else(unknown)
 }

@@ -38,9 +38,9 @@ pub trait Host {
     }
 }
 
-pub struct Nowhere;
+pub struct EmptyHost;
 
-impl Host for Nowhere {}
+impl Host for EmptyHost {}
 
 pub struct ThisHost;
 

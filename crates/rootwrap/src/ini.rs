@@ -1,12 +1,12 @@
 //! INI files, read as Python's `RawConfigParser` reads them.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 
 use crate::problem::Problem;
 
 pub const DEFAULT: &str = "DEFAULT";
-const BYTE_ORDER_MARK: char = '\u{feff}';
 
 #[derive(Debug, Default)]
 pub struct Ini<'a> {
@@ -42,12 +42,11 @@ impl<'a> Ini<'a> {
     /// An error names each bad line, and quotes none: the reader may not be allowed to see them.
     pub fn parse(file: &Path, bytes: &'a [u8]) -> Result<Self, Vec<Problem>> {
         let text = decode(file, bytes).map_err(|problem| vec![problem])?;
-        let unmarked = text.strip_prefix(BYTE_ORDER_MARK);
-        let mut ini = Self { has_byte_order_mark: unmarked.is_some(), ..Self::default() };
+        let mut ini = Self { has_byte_order_mark: text.len() < bytes.len(), ..Self::default() };
         let mut problems = Vec::new();
         let mut open_indent = None;
         let mut blank_lines = 0;
-        for (line, whole) in (1..).zip(lines(unmarked.unwrap_or(text))) {
+        for (line, whole) in (1..).zip(lines(text)) {
             let content = trim(whole);
             if content.is_empty() || content.starts_with(['#', ';']) {
                 blank_lines += usize::from(content.is_empty());
@@ -127,25 +126,17 @@ fn header(content: &str) -> Option<&str> {
     Some(name).filter(|name| !name.is_empty())
 }
 
+/// Python reads these files as UTF-8 only, so no other encoding may grant anything here.
 fn decode<'a>(file: &Path, bytes: &'a [u8]) -> Result<&'a str, Problem> {
-    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, ..] | [0, ..]) {
-        return Err(Problem::new(file, None, "it is UTF-16 or binary; save it as UTF-8 text"));
+    match encoding_rs::UTF_8.decode(bytes) {
+        (Cow::Borrowed(text), ..) if !text.contains('\0') => Ok(text),
+        (text, encoding, true) if encoding == encoding_rs::UTF_8 => {
+            let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+            let line = lines(valid).count();
+            Err(Problem::new(file, line, "this is not UTF-8; save the file as UTF-8"))
+        }
+        _ => Err(Problem::new(file, None, "it is UTF-16 or binary; save it as UTF-8 text")),
     }
-    str::from_utf8(bytes).map_err(|error| {
-        let line = lines(&String::from_utf8_lossy(&bytes[..error.valid_up_to()])).count();
-        Problem::new(file, line, "this is not UTF-8; save the file as UTF-8")
-    })
-}
-
-/// Takes `bytes` as each kind of file, and tries any filters on the file's own words.
-pub fn read_anything(bytes: &[u8]) {
-    let file = Path::new("file");
-    let _ = crate::config::Config::parse(file, bytes, None);
-    let mut loaded = crate::load::Loaded::default();
-    loaded.add(file, bytes);
-    let words: Vec<_> = bytes.rsplit(|&byte| byte == b' ').take(3).collect();
-    let nowhere = crate::host::Nowhere;
-    crate::policy::Judge::new(&loaded.filters, &[], &nowhere).decide(&words);
 }
 
 #[cfg(test)]
@@ -200,7 +191,7 @@ mod tests {
         fn nothing_panics(
             text in r"(\[Filters\]\n|\[DEFAULT\]\n|a: (Env|RegExp|Kill|ChainingRegExp)Filter,|[\]\[ ,:=\n\r\\(é]|env|a){0,30}",
         ) {
-            read_anything(text.as_bytes());
+            crate::fuzzing::read_any_file(text.as_bytes());
         }
     }
 }

@@ -33,6 +33,7 @@ pub mod audit;
 mod config;
 mod daemon;
 mod filter;
+mod fuzzing;
 mod host;
 mod ini;
 mod load;
@@ -42,8 +43,10 @@ mod pattern;
 mod policy;
 mod problem;
 mod program;
+mod python_text;
 mod run;
 mod syslog;
+mod syslog_names;
 mod trust;
 
 pub use self::policy::{Allowed, Policy, Verdict};
@@ -54,7 +57,7 @@ pub use self::problem::Problem;
 pub mod internal {
     pub use crate::daemon::client::main as client;
     pub use crate::daemon::{main as daemon, read_anything as read_any_message};
-    pub use crate::ini::read_anything as read_any_file;
+    pub use crate::fuzzing::read_any_file;
     pub use crate::one_shot::main as one_shot;
 }
 

@@ -90,11 +90,11 @@ impl Policy {
 
     /// Judges a command, given as the words that would follow `CONF`. They need not be UTF-8.
     pub fn decide(&self, words: &[impl AsRef<OsStr>]) -> Verdict {
-        self.judge().decide(&as_bytes(words)).verdict
+        self.matcher().decide(&as_bytes(words)).verdict
     }
 
-    pub(crate) fn judge(&self) -> Judge<'_> {
-        Judge::new(&self.filters, &self.config.exec_dirs, &ThisHost)
+    pub(crate) fn matcher(&self) -> Matcher<'_> {
+        Matcher::new(&self.filters, &self.config.exec_dirs, &ThisHost)
     }
 }
 
@@ -103,7 +103,7 @@ pub(crate) fn as_bytes(words: &[impl AsRef<OsStr>]) -> Vec<&[u8]> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Judge<'a> {
+pub(crate) struct Matcher<'a> {
     filters: &'a [Filter],
     exec_dirs: &'a [PathBuf],
     host: &'a dyn Host,
@@ -123,7 +123,7 @@ pub(crate) struct Decision<'a> {
     assignments: Vec<OsString>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Matcher<'a> {
     pub fn new(filters: &'a [Filter], exec_dirs: &'a [PathBuf], host: &'a dyn Host) -> Self {
         Self { filters, exec_dirs, host, chained_user: None }
     }
@@ -139,7 +139,7 @@ impl<'a> Judge<'a> {
         let mut chains = HashMap::new();
         for (index, (filter, dropped)) in self.walk(request).enumerate() {
             decision.dropped = dropped;
-            let found = filter.judge(&request[dropped..], self.host);
+            let found = filter.matches(&request[dropped..], self.host);
             let found = found.and_then(|found| match found.tail.len() {
                 0 => Ok((Vec::new(), found)),
                 length => {
@@ -166,7 +166,8 @@ impl<'a> Judge<'a> {
                 }
                 Ok((None, _)) if matches!(decision.verdict, Verdict::Deny) => {
                     decision.filter = Some(filter);
-                    let (filter, executable) = (filter.name.clone(), filter.executable.clone());
+                    let executable = filter.executable.clone();
+                    let filter = filter.name.clone();
                     decision.verdict = Verdict::NoExecutable { filter, executable };
                 }
                 Ok(_) | Err(Miss::OtherProgram) => {}

@@ -13,7 +13,8 @@ use crate::config::{Config, ConfigError};
 use crate::filter::Miss;
 use crate::load::{self, Loaded};
 use crate::policy::{self, Allowed, Policy, Verdict};
-use crate::syslog::{Level, Syslog, shown};
+use crate::python_text::shown;
+use crate::syslog::{Level, Syslog};
 
 pub const FAILED: u8 = 1;
 /// The exit status when a filter accepts a command whose program is missing.
@@ -118,7 +119,7 @@ pub fn settle(config: &Config) -> Result<(), Refusal> {
 
 pub fn authorize(policy: &Policy, words: &[OsString]) -> Result<Allowed, Refusal> {
     let words = policy::as_bytes(words);
-    let decision = policy.judge().decide(&words);
+    let decision = policy.matcher().decide(&words);
     let refusal = match decision.verdict {
         Verdict::Allow(allowed) => return Ok(allowed),
         Verdict::NoExecutable { filter, executable } => {

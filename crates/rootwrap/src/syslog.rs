@@ -12,42 +12,13 @@ use crate::config::Config;
 use crate::filter::base_name;
 use crate::host::variable;
 use crate::policy::Allowed;
+use crate::python_text::{escaped, quoted, shown};
+pub use crate::syslog_names::Level;
 
 const SOCKET: &str = "/dev/log";
 const LONGEST_LINE: usize = 64 << 10;
 /// A logger that has hung must not hang every command.
-const PATIENCE: Duration = Duration::from_secs(1);
-
-pub const OWN_FACILITY: u8 = 5;
-const FACILITIES: &str = "kern user mail daemon auth syslog lpr news uucp cron authpriv ftp ntp \
-    security console solaris-cron local0 local1 local2 local3 local4 local5 local6 local7";
-
-pub fn facility(name: &str) -> Option<u8> {
-    let constant = |known: &str| format!("LOG_{}", known.replace("aris-", "").to_uppercase());
-    let number = FACILITIES.split(' ').position(|known| name == known || name == constant(known));
-    number.map(|number| number as u8)
-}
-
-/// Numbered as in syslog(3).
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Level {
-    Critical = 2,
-    Error = 3,
-    Warning = 4,
-    Info = 6,
-}
-
-impl Level {
-    pub fn named(name: &str) -> Option<Self> {
-        match &*name.to_uppercase() {
-            "CRITICAL" | "FATAL" => Some(Self::Critical),
-            "ERROR" => Some(Self::Error),
-            "WARNING" | "WARN" => Some(Self::Warning),
-            "INFO" | "DEBUG" | "NOTSET" => Some(Self::Info),
-            _ => None,
-        }
-    }
-}
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Syslog<'a> {
     pub program: &'a OsStr,
@@ -93,48 +64,13 @@ impl Syslog<'_> {
 
 fn deliver(line: &[u8]) -> std::io::Result<()> {
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
     match socket.send_to(line, SOCKET) {
         Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
             let mut stream = UnixStream::connect(SOCKET)?;
-            stream.set_write_timeout(Some(PATIENCE))?;
+            stream.set_write_timeout(Some(TIMEOUT))?;
             stream.write_all(line)
         }
         sent => sent.map(drop),
-    }
-}
-
-/// As Python prints a string, with `\udcff` for a byte that is not UTF-8.
-pub fn shown(bytes: &[u8]) -> String {
-    spelled(bytes, |character| character.into())
-}
-
-/// As Python's `repr`.
-pub fn quoted(text: impl AsRef<[u8]>) -> String {
-    let bytes = text.as_ref();
-    let quote = if bytes.contains(&b'\'') && !bytes.contains(&b'"') { '"' } else { '\'' };
-    let inner = spelled(bytes, |character| match character {
-        special if special == quote || special == '\\' => format!("\\{special}"),
-        ' ' => ' '.into(),
-        unseen if unseen.is_control() || unseen.is_whitespace() => escaped(unseen),
-        plain => plain.into(),
-    });
-    format!("{quote}{inner}{quote}")
-}
-
-fn spelled(bytes: &[u8], spell: impl Fn(char) -> String) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        text.extend(chunk.valid().chars().map(&spell));
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\udc{byte:02x}")));
-    }
-    text
-}
-
-fn escaped(character: char) -> String {
-    match character {
-        '\t' | '\n' | '\r' => character.escape_default().to_string(),
-        ..='\u{ff}' => format!("\\x{:02x}", character as u32),
-        _ => format!("\\u{:04x}", character as u32),
     }
 }

@@ -17,8 +17,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use unladen_host::{Context, Result, batch_flush};
 
-use crate::directory_store::INNER_PARENT;
-use crate::tree::{self, DEEPEST};
+use crate::tree::{self, DEEPEST, INNER_PARENT};
 
 /// The kernel's limit on one attribute, and on the list of their names.
 const XATTR_BYTES: usize = 65_536;

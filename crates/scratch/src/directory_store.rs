@@ -17,12 +17,11 @@ use unladen_host::mounts::{Medium, Mount, Mounts, SCRATCH_DIRECTORY};
 use unladen_host::{Context, Error, Result};
 
 use crate::option::Scratch;
+use crate::tree::INNER_PARENT;
 use crate::{copy, tree};
 
 /// On disk by convention, which `/tmp` is not.
 pub(crate) const DEFAULT_PARENT: &str = "/var/tmp";
-/// Holds the stores that are inside the scratch directory itself. The job is not shown it.
-pub(crate) const INNER_PARENT: &str = ".unladen-stores";
 const COPY_DIRECTORY: &str = ".unladen-copy";
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -20,7 +20,7 @@ use crate::keep::Temporary;
 use crate::store::Store;
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum Request {
     /// Remove this, whose directory comes with the message, on release.
     Discard(OsString),
     /// For this long, or with no end.
@@ -30,7 +30,7 @@ enum Order {
 
 pub(crate) struct Holder {
     pid: Pid,
-    channel: Channel<Order, ()>,
+    channel: Channel<Request, ()>,
     holds: bool,
 }
 
@@ -57,10 +57,10 @@ impl Holder {
     /// Returns the process to kill for release, or `None` if it is gone already.
     pub fn hold(mut self, old_versions: &[Temporary], limit: Option<Duration>) -> Option<Pid> {
         for old in old_versions {
-            let order = Order::Discard(old.path.clone().into());
+            let order = Request::Discard(old.path.clone().into());
             self.channel.send_with(&order, Some(old.parent.as_fd())).ok()?;
         }
-        self.channel.send(&Order::Hold(limit));
+        self.channel.send(&Request::Hold(limit));
         self.holds = self.channel.receive().is_some();
         self.holds.then_some(self.pid)
     }
@@ -69,23 +69,23 @@ impl Holder {
 impl Drop for Holder {
     fn drop(&mut self) {
         if !self.holds {
-            self.channel.send(&Order::Leave);
+            self.channel.send(&Request::Leave);
             let _ = waitpid(Some(self.pid), WaitOptions::empty());
         }
     }
 }
 
-fn serve(front: &Channel<(), Order>, directories: &[&DirectoryStore], user: Option<&User>) {
+fn serve(front: &Channel<(), Request>, directories: &[&DirectoryStore], user: Option<&User>) {
     let Ok(signals) = Queue::open() else { return };
     front.send(&());
     let mut old_versions = Vec::new();
     while let Some((order, descriptor)) = front.receive_with() {
         match order {
-            Order::Leave => return,
-            Order::Discard(path) => old_versions.extend(
+            Request::Leave => return,
+            Request::Discard(path) => old_versions.extend(
                 descriptor.map(|parent| Temporary { parent: parent.into(), path: path.into() }),
             ),
-            Order::Hold(limit) => {
+            Request::Hold(limit) => {
                 // A signal from before now was not meant as a release.
                 while signals.take().is_some() {}
                 front.send(&());

@@ -13,10 +13,10 @@ use unladen_host::mounts::SCRATCH_SOURCE;
 use unladen_host::{Context, Result};
 
 use crate::copy::{self, Copier, Entry};
-use crate::directory_store::INNER_PARENT;
 use crate::option::Scratch;
 use crate::region::Region;
 use crate::store::Store;
+use crate::tree::INNER_PARENT;
 use crate::tree::{self, handle};
 
 pub(crate) struct Layer {

@@ -14,6 +14,8 @@ use unladen_host::mounts::identify;
 
 /// Each level costs two descriptors and a stack frame.
 pub(crate) const DEEPEST: usize = 400;
+/// Holds the stores that are inside the scratch directory itself. The job is not shown it.
+pub(crate) const INNER_PARENT: &str = ".unladen-stores";
 
 /// A path by which the kernel finds exactly this open file, even once a mount hides it.
 pub(crate) fn handle(file: impl AsFd) -> PathBuf {

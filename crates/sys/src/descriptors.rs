@@ -23,9 +23,23 @@ fn is_inherited(number: RawFd) -> bool {
     number > 2 && unsafe { libc::fcntl(number, libc::F_GETFD) } == 0
 }
 
+static ADOPTING: Mutex<()> = Mutex::new(());
+
+/// Takes ownership of the sockets that systemd, or a client, started this process with.
+pub fn activated() -> io::Result<Vec<OwnedFd>> {
+    let _alone = ADOPTING.lock();
+    let inherited = (3..).take_while(|&number| is_inherited(number)).count();
+    let numbers = sd_notify::listen_fds()?;
+    if numbers.len() > inherited {
+        return Err(io::Error::from_raw_os_error(libc::EBADF));
+    }
+    // SAFETY: they count from 3, so each was inherited, and nothing in this process owns such a
+    // descriptor. `listen_fds` has set close-on-exec, so none will pass for one again.
+    Ok(numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect())
+}
+
 /// Takes ownership of an inherited descriptor, which only one caller can.
 pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
-    static ADOPTING: Mutex<()> = Mutex::new(());
     let _alone = ADOPTING.lock();
     if !is_inherited(number) {
         return Err(io::Error::from_raw_os_error(libc::EBADF));

@@ -124,9 +124,9 @@ pub(crate) fn wait(task: Option<Pid>, options: i32) -> io::Result<Option<(Pid, i
 
 /// Waits for the SIGCHLD, which must be blocked, that comes with a change, and returns the task that
 /// it names. The signals of changes that come close together merge.
-pub fn await_news(patience: Duration) -> Option<Pid> {
+pub fn await_event(timeout: Duration) -> Option<Pid> {
     let timeout =
-        libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
+        libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
     // SAFETY: the structure holds only integers, and all three pointers are to live values.
     unsafe {
         let mut info: libc::siginfo_t = zeroed();

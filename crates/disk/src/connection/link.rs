@@ -22,10 +22,10 @@ struct Socket {
 }
 
 impl Socket {
-    /// `false` if `patience` ran out. Past the deadline it fails.
-    fn wait(&self, event: PollFlags, patience: Option<Duration>) -> io::Result<bool> {
+    /// `false` if `timeout` ran out. Past the deadline it fails.
+    fn wait(&self, event: PollFlags, timeout: Option<Duration>) -> io::Result<bool> {
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.or(patience).and_then(|timeout| timeout.try_into().ok());
+        let timeout = left.or(timeout).and_then(|timeout| timeout.try_into().ok());
         match poll(&mut [PollFd::new(&self.fd, event)], timeout.as_ref()) {
             Ok(0) if left.is_some() => Err(io::ErrorKind::TimedOut.into()),
             Ok(count) => Ok(count > 0),
@@ -153,9 +153,9 @@ impl Link {
         Ok(ioctl_fionread(&self.socket.fd)? as usize)
     }
 
-    /// For after a receive that gave nothing. `false` if `patience` ran out.
-    pub fn await_input(&self, patience: Option<Duration>) -> io::Result<bool> {
-        self.socket.wait(PollFlags::IN, patience)
+    /// For after a receive that gave nothing. `false` if `timeout` ran out.
+    pub fn await_input(&self, timeout: Option<Duration>) -> io::Result<bool> {
+        self.socket.wait(PollFlags::IN, timeout)
     }
 
     pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -186,4 +186,9 @@ impl Drop for Link {
             let _ = encryption.send_records(&mut self.socket);
         }
     }
+}
+
+/// The error that ends a link whose client broke the protocol.
+pub fn violation(cause: unladen_nbd::Violation) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
 }

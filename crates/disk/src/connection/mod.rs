@@ -4,6 +4,7 @@ mod buffer;
 mod link;
 mod negotiate;
 mod pacing;
+mod pipe;
 mod reads;
 mod service;
 mod transmit;
@@ -13,16 +14,16 @@ mod writes;
 use std::io;
 
 use self::link::Link;
-use self::negotiate::{Agreement, Negotiation};
+use self::negotiate::{Negotiated, Negotiation};
 pub use self::service::Service;
 use self::transmit::Transmission;
-use crate::admission::Ticket;
+use crate::admission::Admitted;
 use crate::disks::Client;
 use crate::log::Journal;
 
-pub fn serve(service: &Service, ticket: &Ticket, mut client: Client) {
-    let outcome = handle(service, ticket, &mut client);
-    let who = format_args!("connection {} from {client}", ticket.number);
+pub fn serve(service: &Service, admitted: &Admitted, mut client: Client) {
+    let outcome = handle(service, admitted, &mut client);
+    let who = format_args!("connection {} from {client}", admitted.number);
     match outcome.map_err(|error| (error.kind(), error)) {
         Err((io::ErrorKind::TimedOut, _)) => {
             service.notices.sparingly(format_args!("{who} timed out"))
@@ -42,28 +43,23 @@ fn is_departure(kind: io::ErrorKind) -> bool {
     matches!(kind, UnexpectedEof | BrokenPipe | ConnectionReset)
 }
 
-fn handle(service: &Service, ticket: &Ticket, client: &mut Client) -> io::Result<()> {
-    let mut link = Link::new(ticket.socket.clone());
-    let negotiated = Negotiation::new(service, ticket, client).run(&mut link);
+fn handle(service: &Service, admitted: &Admitted, client: &mut Client) -> io::Result<()> {
+    let mut link = Link::new(admitted.socket.clone());
+    let negotiated = Negotiation::new(service, admitted, client).run(&mut link);
     let negotiated = negotiated.inspect_err(|error| {
         if error.kind() == io::ErrorKind::InvalidData {
             service.connections.count_refusal();
         }
     });
-    let Some(agreement) = negotiated? else { return Ok(()) };
-    let Agreement { session, name, export, lease } = agreement;
+    let Some(negotiated) = negotiated? else { return Ok(()) };
+    let Negotiated { session, name, export, lease } = negotiated;
     if service.config.operation.verbose {
-        let number = ticket.number;
+        let number = admitted.number;
         let disk = &export.description;
         service.notices.always(format_args!("connection {number} from {client} has {disk}"));
     }
-    let journal = service
-        .log
-        .as_ref()
-        .map(|log| Journal::open(log, ticket.number, &name, &export, link.is_encrypted(), &lease));
-    Transmission::new(service, ticket, &mut link, session, &lease.disk, journal)?.run()
-}
-
-fn violation(cause: unladen_nbd::Violation) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause)
+    let journal = service.log.as_ref().map(|log| {
+        Journal::open(log, admitted.number, &name, &export, link.is_encrypted(), &lease)
+    });
+    Transmission::new(service, admitted, &mut link, session, &lease.disk, journal)?.run()
 }

@@ -5,16 +5,15 @@ use std::time::{Duration, Instant};
 
 use unladen_nbd::{Claim, Export, Exports, GREETING, Handshake, Policy, Refusal, Session, Step};
 
-use super::link::Link;
+use super::link::{Link, violation};
 use super::service::Service;
-use super::violation;
-use crate::admission::Ticket;
+use crate::admission::Admitted;
 use crate::disks::{Client, Lease};
 use crate::store::BLOCK;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Agreement<'a> {
+pub struct Negotiated<'a> {
     pub session: Session,
     pub name: String,
     pub export: Export,
@@ -23,7 +22,7 @@ pub struct Agreement<'a> {
 
 pub struct Negotiation<'a, 'b> {
     service: &'a Service,
-    ticket: &'a Ticket,
+    admitted: &'a Admitted,
     client: &'b mut Client,
     deadline: Instant,
     /// The last export named, kept so that `GO` gives the disk that `INFO` described.
@@ -31,12 +30,12 @@ pub struct Negotiation<'a, 'b> {
 }
 
 impl<'a, 'b> Negotiation<'a, 'b> {
-    pub fn new(service: &'a Service, ticket: &'a Ticket, client: &'b mut Client) -> Self {
+    pub fn new(service: &'a Service, admitted: &'a Admitted, client: &'b mut Client) -> Self {
         let timeout = service.config.access.handshake_timeout.unwrap_or(DEFAULT_TIMEOUT);
-        Self { service, ticket, client, deadline: Instant::now() + timeout, chosen: None }
+        Self { service, admitted, client, deadline: Instant::now() + timeout, chosen: None }
     }
 
-    pub fn run(mut self, link: &mut Link) -> io::Result<Option<Agreement<'a>>> {
+    pub fn run(mut self, link: &mut Link) -> io::Result<Option<Negotiated<'a>>> {
         let access = &self.service.config.access;
         let policy = Policy { tls: access.tls(), offers_structure: !access.only_simple_replies };
         let mut handshake = Handshake::new(policy);
@@ -57,7 +56,7 @@ impl<'a, 'b> Negotiation<'a, 'b> {
                 Step::Transmit(session) => {
                     link.set_deadline(None);
                     let chosen = self.chosen.take();
-                    return Ok(chosen.map(|(name, export, lease)| Agreement {
+                    return Ok(chosen.map(|(name, export, lease)| Negotiated {
                         session,
                         name,
                         export,
@@ -97,7 +96,7 @@ impl<'a, 'b> Negotiation<'a, 'b> {
         }
         let is_first = self.chosen.take().is_none();
         let started = Instant::now();
-        let lease = self.service.disks.lease(name, self.client, self.ticket.number)?;
+        let lease = self.service.disks.lease(name, self.client, self.admitted.number)?;
         // Formatting is not the client's delay, but asking for one name after another is.
         if is_first {
             self.deadline += started.elapsed();
@@ -132,7 +131,7 @@ impl Exports for Negotiation<'_, '_> {
 
     fn open(&mut self, name: &str, claim: Option<Claim>) -> Result<Export, Refusal> {
         let admitted =
-            self.choose(name).and_then(|export| self.ticket.admit(claim).map(|()| export));
+            self.choose(name).and_then(|export| self.admitted.admit(claim).map(|()| export));
         let export = admitted.inspect_err(|refusal| self.report(refusal))?;
         if let Some((.., lease)) = &mut self.chosen {
             lease.start_using(claim.is_some_and(|claim| claim.is_last));
@@ -143,7 +142,7 @@ impl Exports for Negotiation<'_, '_> {
 
 impl Drop for Negotiation<'_, '_> {
     fn drop(&mut self) {
-        if let Some(formatter) = &self.service.disks.maker.formatter {
+        if let Some(formatter) = &self.service.disks.factory.formatter {
             formatter.ask_for_spare();
         }
     }

@@ -1,39 +1,17 @@
 //! Answering a read, a piece at a time.
 
-use std::io::{self, PipeReader, PipeWriter};
+use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use unladen_host::sync::{Permit, Permits};
 use unladen_nbd::{Command, Header, Request, Style};
 
-use super::transmit::{Failure, LARGE, PIECE, Transmission};
+use super::pipe::Pipe;
+use super::transmit::{Failure, LARGE, LARGEST_EXACT_READ, PIECE, Transmission};
 use crate::store::CHUNK;
 
-/// A simple reply cannot report an error once it has begun, so up to this much is read first.
-pub const LARGEST_EXACT_READ: usize = 2 << 20;
 /// A read that takes this long has waited for a device.
 const SLOW: Duration = Duration::from_micros(50);
-/// Pipes count against an allowance that all of a user's processes share.
-const MOST_PIPES: usize = 32;
-
-/// Carries a store's own pages to the socket. It is empty between pieces.
-pub struct Pipe {
-    reader: PipeReader,
-    writer: PipeWriter,
-    _seat: Permit,
-}
-
-impl Pipe {
-    fn open() -> Option<Self> {
-        static PIPES: Permits = Permits::new();
-        let _seat = PIPES.take_one_of(MOST_PIPES)?;
-        let (reader, writer) = io::pipe().ok()?;
-        // A smaller one takes less at a time.
-        let _ = rustix::pipe::fcntl_setpipe_size(&writer, PIECE);
-        Some(Self { reader, writer, _seat })
-    }
-}
 
 impl Transmission<'_> {
     pub(super) fn read(&mut self, request: &Request, may_fragment: bool) -> Result<(), Failure> {
@@ -137,7 +115,7 @@ impl Transmission<'_> {
             return 0;
         }
         if self.pipe.is_none() {
-            self.pipe = Pipe::open();
+            self.pipe = Pipe::open(PIECE);
         }
         let piece = range.start..range.end.min(range.start + PIECE as u64);
         self.pipe.as_ref().map_or(0, |pipe| self.store.lend(piece, &pipe.writer))

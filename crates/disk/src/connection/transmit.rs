@@ -11,12 +11,11 @@ use rustix::io::Errno as OsError;
 use unladen_nbd::{Command, Errno, Extent, Fault, Request, Session};
 
 use super::buffer::Buffer;
-use super::link::Link;
+use super::link::{Link, violation};
 use super::pacing::Pacing;
-use super::reads::{LARGEST_EXACT_READ, Pipe};
+use super::pipe::Pipe;
 use super::service::Service;
-use super::violation;
-use crate::admission::Ticket;
+use crate::admission::Admitted;
 use crate::config::Flush;
 use crate::disks::Disk;
 use crate::log::{self, Journal};
@@ -24,6 +23,8 @@ use crate::store::{BLOCK, Clearing, Store};
 
 /// A long read or write is moved in pieces of this size, which stay in the processor's cache.
 pub const PIECE: usize = 256 << 10;
+/// A simple reply cannot report an error once it has begun, so up to this much is read first.
+pub const LARGEST_EXACT_READ: usize = 2 << 20;
 /// From this size it pays to spare a copy at the price of more system calls.
 pub const LARGE: usize = 64 << 10;
 /// Replies go out in the middle of a slow batch, so that the client works meanwhile.
@@ -48,7 +49,7 @@ impl From<io::Error> for Failure {
 
 pub struct Transmission<'a> {
     service: &'a Service,
-    ticket: &'a Ticket,
+    admitted: &'a Admitted,
     pub(super) link: &'a mut Link,
     pub(super) session: Session,
     pub(super) store: &'a dyn Store,
@@ -73,7 +74,7 @@ pub struct Transmission<'a> {
 impl<'a> Transmission<'a> {
     pub fn new(
         service: &'a Service,
-        ticket: &'a Ticket,
+        admitted: &'a Admitted,
         link: &'a mut Link,
         session: Session,
         disk: &'a Disk,
@@ -81,7 +82,7 @@ impl<'a> Transmission<'a> {
     ) -> io::Result<Self> {
         Ok(Self {
             service,
-            ticket,
+            admitted,
             link,
             session,
             store: &*disk.store,
@@ -107,7 +108,7 @@ impl<'a> Transmission<'a> {
         let size = self.session.request_size();
         loop {
             match self.session.parse(&self.input) {
-                _ if self.ticket.is_dismissed() => return Ok(()),
+                _ if self.admitted.is_dismissed() => return Ok(()),
                 Ok(None) => self.fill(size, if self.is_streaming { size } else { PIECE })?,
                 Ok(Some(Request { command: Command::Disconnect, .. })) => return self.end_batch(),
                 Ok(Some(request)) => {
@@ -203,7 +204,7 @@ impl<'a> Transmission<'a> {
     }
 
     fn record(&mut self, request: &Request, started: Duration, outcome: Result<&[Extent], Errno>) {
-        self.ticket.counters.count(request, outcome.err());
+        self.admitted.counters.count(request, outcome.err());
         if let Some(journal) = &mut self.journal {
             journal.record(request, started, outcome);
         }

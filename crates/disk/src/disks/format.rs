@@ -30,7 +30,7 @@ use crate::store::{BLOCK, CHUNK, ExistingFile, Store};
 const EXT4_OPTIONS: &str = "-q -F -m 0 -b 4096 -i 8192 -I 256 \
     -O ^has_journal,^resize_inode,sparse_super2 -E num_backup_sb=0,packed_meta_blocks=1";
 const MOST_AT_ONCE: usize = 16;
-const PATIENCE: Timespec = Timespec { tv_sec: 600, tv_nsec: 0 };
+const TIMEOUT: Timespec = Timespec { tv_sec: 600, tv_nsec: 0 };
 const OUTPUT_READ: u64 = 16 << 10;
 const WORDS_SHOWN: usize = 60;
 
@@ -197,7 +197,7 @@ impl Formatter {
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
         let child = self.start(command)?;
         let group = Pid::from_child(&child);
-        let status = wait_with_patience(child);
+        let status = wait_with_timeout(child);
         if let Some(groups) = &mut *self.groups.locked() {
             groups.retain(|&other| other != group);
         }
@@ -234,10 +234,10 @@ fn in_memory() -> io::Result<File> {
     Ok(memfd_create("unladen-mkfs", MemfdFlags::CLOEXEC)?.into())
 }
 
-fn wait_with_patience(mut child: Child) -> io::Result<ExitStatus> {
+fn wait_with_timeout(mut child: Child) -> io::Result<ExitStatus> {
     let pid = Pid::from_child(&child);
     if let Ok(ended) = pidfd_open(pid, PidfdFlags::empty())
-        && poll(&mut [PollFd::new(&ended, PollFlags::IN)], Some(&PATIENCE)) == Ok(0)
+        && poll(&mut [PollFd::new(&ended, PollFlags::IN)], Some(&TIMEOUT)) == Ok(0)
     {
         kill_process_group(pid, Signal::KILL)?;
     }

@@ -1,8 +1,9 @@
 //! A server's disks: which connection gets which, and when each is deleted.
 
+mod disk;
+mod factory;
 mod file_id;
 mod format;
-mod maker;
 mod tenants;
 
 use std::collections::HashMap;
@@ -14,28 +15,17 @@ use unladen_host::Result;
 use unladen_host::sync::{Lock, wait};
 use unladen_nbd::Refusal;
 use unladen_nbd::identity::{Identity, Kind};
-use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
+pub use self::disk::Disk;
+pub use self::factory::Factory;
 pub use self::format::private_directory;
-pub use self::maker::Maker;
-pub use self::tenants::{Client, Tenant};
+pub use self::tenants::Client;
 use self::tenants::{Fingerprint, Tenants};
 use crate::config::{Sharing, Storage};
 use crate::notices::Notices;
-use crate::store::Store;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
-
-pub struct Disk {
-    /// The same only for the same bytes.
-    pub id: String,
-    pub size: u64,
-    pub store: Box<dyn Store>,
-    quota: Option<Arc<Quota>>,
-    tenant: Option<Arc<Tenant>>,
-    made: Instant,
-}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
@@ -62,7 +52,7 @@ impl Entry {
 }
 
 pub struct Disks {
-    pub maker: Maker,
+    pub factory: Factory,
     pub tenants: Tenants,
     sharing: Sharing,
     grace: Duration,
@@ -87,16 +77,16 @@ struct Hold<'a> {
 impl Disks {
     /// Tries out what every disk will need, so that a mistake is reported before any client comes.
     pub fn new(storage: &Storage, signals: Inherited, notices: &Notices) -> Result<Self> {
-        let maker = Maker::new(storage, signals, notices)?;
+        let factory = Factory::new(storage, signals, notices)?;
         let mut entries = HashMap::new();
         if storage.sharing == Sharing::All {
-            let disk = Arc::new(OnceLock::from(Ok(Arc::new(maker.make(None)?))));
+            let disk = Arc::new(OnceLock::from(Ok(Arc::new(factory.make(None)?))));
             entries.insert(Key::Only, Entry { disk, leases: 0, kept_until: None });
         } else {
-            maker.rehearse()?;
+            factory.rehearse()?;
         }
         Ok(Self {
-            maker,
+            factory,
             tenants: Tenants::new(storage.tenant_quota),
             sharing: storage.sharing,
             grace: storage.grace.unwrap_or(DEFAULT_GRACE),
@@ -128,8 +118,8 @@ impl Disks {
         let disk = entry.disk.clone();
         drop(entries);
         let hold = Hold { disks: self, key, earns: None };
-        let tenant = || self.tenants.of(client, &self.maker.quota);
-        match disk.get_or_init(|| self.maker.make(Some(tenant())).map(Arc::new)) {
+        let tenant = || self.tenants.of(client, &self.factory.quota);
+        match disk.get_or_init(|| self.factory.make(Some(tenant())).map(Arc::new)) {
             Ok(disk) => Ok(Lease { disk: disk.clone(), hold }),
             Err(error) => Err(Refusal::Unavailable(error.to_string())),
         }
@@ -191,7 +181,7 @@ impl Disks {
 
     fn kind(&self, key: &Key) -> Kind {
         match key {
-            Key::Only if self.maker.serves_file() => Kind::File,
+            Key::Only if self.factory.serves_file() => Kind::File,
             Key::Only => Kind::Shared,
             Key::Named(..) => Kind::Temporary { grace: self.grace },
             Key::Private(_) => Kind::Private,

@@ -50,7 +50,7 @@ impl Sockets {
             let listeners = listeners.chain(self.metrics.iter().map(AsFd::as_fd));
             let watch = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
             let mut events: Vec<_> = listeners.chain(lifetime.events()).map(watch).collect();
-            match poll(&mut events, lifetime.patience().as_ref()) {
+            match poll(&mut events, lifetime.timeout().as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error).context("cannot wait for clients"),
             }
@@ -113,14 +113,14 @@ fn accept_client(listener: BorrowedFd<'_>, service: &Arc<Service>) -> io::Result
             Client::User(unladen_sys::network::peer(socket.as_fd())?.uid)
         }
     };
-    let ticket = service.connections.enter(socket);
+    let admitted = service.connections.enter(socket);
     let service = service.clone();
-    let serve = move || connection::serve(&service, &ticket, client);
+    let serve = move || connection::serve(&service, &admitted, client);
     thread::Builder::new().name("connection".into()).spawn(serve).map(drop)
 }
 
 fn describe(disks: &Disks, uris: Vec<String>) -> LiveServer {
-    let quota = &disks.maker.quota;
+    let quota = &disks.factory.quota;
     LiveServer {
         pid: std::process::id(),
         uris,

@@ -7,9 +7,9 @@ use unladen_host::{Context, Error, Result};
 const READY: &str = "\0";
 
 /// The process that started the server, until it is told how that went.
-pub struct Starter(Option<PipeWriter>);
+pub struct Parent(Option<PipeWriter>);
 
-impl Starter {
+impl Parent {
     pub const NONE: Self = Self(None);
 
     /// Says whether there was one, in which case standard error now leads nowhere.
@@ -27,13 +27,13 @@ impl Starter {
 }
 
 /// Runs `serve` in a new session, and returns once that is ready or has failed.
-pub fn start(serve: impl FnOnce(&mut Starter) -> Result<u8>) -> Result<()> {
+pub fn start(serve: impl FnOnce(&mut Parent) -> Result<u8>) -> Result<()> {
     let attempt = "cannot go into the background";
     let (mut reader, writer) = io::pipe().context(attempt)?;
     let server = unladen_sys::process::fork(move || {
         let _ = rustix::process::setsid();
-        let mut starter = Starter(Some(writer));
-        if let (Err(error), Some(mut pipe)) = (serve(&mut starter), starter.0) {
+        let mut parent = Parent(Some(writer));
+        if let (Err(error), Some(mut pipe)) = (serve(&mut parent), parent.0) {
             let _ = write!(pipe, "{error}");
         }
     });

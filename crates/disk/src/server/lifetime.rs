@@ -90,7 +90,7 @@ impl Lifetime {
     }
 
     /// The longest to wait for an event.
-    pub fn patience(&self) -> Option<Timespec> {
+    pub fn timeout(&self) -> Option<Timespec> {
         self.ending?.1.saturating_duration_since(Instant::now()).try_into().ok()
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixListener;
@@ -16,7 +16,6 @@ use unladen_host::{Context, Error, Result, refuse_if};
 use super::created_files::CreatedFiles;
 use crate::config::{Access, Config};
 
-const FIRST_INHERITED: RawFd = 3;
 const BACKLOG: i32 = 4096;
 
 #[derive(Default)]
@@ -31,12 +30,11 @@ impl Listeners {
     pub fn inherited(access: &Access) -> Result<Self> {
         let attempt = "cannot use the sockets of LISTEN_FDS";
         let mut listeners = Self::default();
-        for number in (FIRST_INHERITED..).take(inherited_count()) {
+        for socket in unladen_sys::descriptors::activated().context(attempt)? {
             refuse_if(
                 access.unix.is_some() || access.ipaddr.is_some() || access.port.is_some(),
                 "the server was started with its sockets; leave out -U, -i and -p",
             )?;
-            let socket = unladen_sys::descriptors::adopt(number).context(attempt)?;
             let listens = sockopt::socket_acceptconn(&socket) == Ok(true)
                 && sockopt::socket_type(&socket) == Ok(SocketType::STREAM);
             refuse_if(!listens, format_args!("{attempt}: use ListenStream= and Accept=no"))?;
@@ -119,12 +117,6 @@ impl Listeners {
         }
         Ok(())
     }
-}
-
-fn inherited_count() -> usize {
-    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
-    let is_ours = number("LISTEN_PID") == Some(std::process::id());
-    number("LISTEN_FDS").filter(|_| is_ours).unwrap_or(0) as usize
 }
 
 fn tcp_endpoint(address: SocketAddr, name: Option<&str>) -> Endpoint {

@@ -19,7 +19,7 @@ use unladen_host::{Context, Result, refuse_if};
 use unladen_nbd::Tls;
 
 use self::accept::Sockets;
-use self::background::Starter;
+use self::background::Parent;
 use self::created_files::CreatedFiles;
 use self::lifetime::Lifetime;
 use self::listeners::Listeners;
@@ -48,18 +48,13 @@ pub fn serve(config: Config, notice: fn(&str)) -> Result<u8> {
     let inherited = Listeners::inherited(&config.access)?;
     let notices = Notices::new(notice);
     if config.operation.in_background && inherited.sockets.is_empty() {
-        background::start(|starter| run(config, inherited, notices, starter)).map(|()| 0)
+        background::start(|parent| run(config, inherited, notices, parent)).map(|()| 0)
     } else {
-        run(config, inherited, notices, &mut { Starter::NONE })
+        run(config, inherited, notices, &mut { Parent::NONE })
     }
 }
 
-fn run(
-    config: Config,
-    inherited: Listeners,
-    notices: Notices,
-    starter: &mut Starter,
-) -> Result<u8> {
+fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Parent) -> Result<u8> {
     let Config { storage, access, operation } = &config;
     let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
     let certificates = access.tls_certificates.as_deref();
@@ -110,7 +105,7 @@ fn run(
         Resource::Nofile,
         Rlimit { current: Some(descriptors_wanted(&service.config)), maximum },
     );
-    if starter.release().context("cannot go into the background")? {
+    if parent.release().context("cannot go into the background")? {
         service.notices.divert_to_syslog();
     }
     let _ = sd_notify::notify(&[NotifyState::Ready]);
@@ -165,7 +160,7 @@ fn start_helpers(service: &Arc<Service>) -> Result<()> {
     if service.config.storage.sharing != Sharing::All {
         start("expiry", |service| service.disks.delete_as_they_expire())?;
         start("mkfs", |service| {
-            service.disks.maker.formatter.iter().for_each(|f| f.make_spares_as_asked())
+            service.disks.factory.formatter.iter().for_each(|f| f.make_spares_as_asked())
         })?;
     }
     start("log", |service| {
@@ -174,7 +169,7 @@ fn start_helpers(service: &Arc<Service>) -> Result<()> {
 }
 
 fn finish(service: &Service) -> Result<()> {
-    service.disks.maker.formatter.iter().for_each(|formatter| formatter.kill_all());
+    service.disks.factory.formatter.iter().for_each(|formatter| formatter.kill_all());
     // Requests that have arrived are still answered, if their clients read.
     service.connections.hang_up(Shutdown::Read, PARTING);
     service.connections.hang_up(Shutdown::Both, PARTING);

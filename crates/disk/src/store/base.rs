@@ -3,8 +3,8 @@
 use std::io;
 use std::ops::Range;
 
-use super::Store;
 use super::file::ExistingFile;
+use super::interface::Store;
 
 pub struct Base {
     image: ExistingFile,

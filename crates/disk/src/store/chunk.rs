@@ -8,18 +8,18 @@ use unladen_quota::{Charge, Quota};
 
 use super::base::Base;
 use super::blocks::{BLOCK, Blocks, relative};
-use super::medium::Shelf;
-use super::{Clearing, Source, data, hole};
+use super::interface::{Clearing, Source, data, hole};
+use super::medium::Allocation;
 
 /// What a chunk needs of its disk.
-pub struct Surroundings<'a> {
+pub struct DiskContext<'a> {
     /// The chunk's offset.
     pub start: u64,
     pub base: Option<&'a Base>,
     pub quota: &'a Quota,
 }
 
-impl Surroundings<'_> {
+impl DiskContext<'_> {
     fn base_data(&self, bytes: &Range<usize>) -> Option<Range<usize>> {
         let range = self.start + bytes.start as u64..self.start + bytes.end as u64;
         let data = self.base?.data_in(range).next()?;
@@ -53,18 +53,18 @@ pub fn charge(quota: &Quota, bytes: u64) -> io::Result<Option<Charge<'_>>> {
 }
 
 pub struct Chunk {
-    shelf: Box<dyn Shelf>,
+    allocation: Box<dyn Allocation>,
     /// Charged to the quota, and given room.
     held: Blocks,
-    /// Those of `held` whose bytes are on the shelf.
+    /// Those of `held` whose bytes are in the allocation.
     written: Blocks,
     /// Zeroes hide the base image here, unless they are written.
     masked: Blocks,
 }
 
 impl Chunk {
-    pub fn new(shelf: Box<dyn Shelf>) -> Self {
-        Self { shelf, held: Blocks::NONE, written: Blocks::NONE, masked: Blocks::NONE }
+    pub fn new(allocation: Box<dyn Allocation>) -> Self {
+        Self { allocation, held: Blocks::NONE, written: Blocks::NONE, masked: Blocks::NONE }
     }
 
     /// Whether it reads the same without this record.
@@ -76,10 +76,10 @@ impl Chunk {
         (self.held & Blocks::touching(bytes)).bytes() as u64
     }
 
-    pub fn read(&mut self, disk: &Surroundings, at: usize, into: &mut [u8]) -> io::Result<()> {
+    pub fn read(&mut self, disk: &DiskContext, at: usize, into: &mut [u8]) -> io::Result<()> {
         let bytes = at..at + into.len();
         for part in self.written.parts_of(&bytes) {
-            self.shelf.read(part.start, &mut into[relative(&part, at)])?;
+            self.allocation.read(part.start, &mut into[relative(&part, at)])?;
         }
         let unwritten = Blocks::touching(&bytes) - self.written;
         for part in (unwritten & self.masked).parts_of(&bytes) {
@@ -91,16 +91,16 @@ impl Chunk {
         Ok(())
     }
 
-    pub fn write(&mut self, disk: &Surroundings, at: usize, data: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, disk: &DiskContext, at: usize, data: &[u8]) -> io::Result<()> {
         let bytes = at..at + data.len();
         self.holding(disk, Blocks::touching(&bytes), |chunk| {
             let unfinished = (Blocks::cut_by(&bytes) - chunk.written).runs();
             for block in unfinished.flat_map(|run| run.step_by(BLOCK)) {
                 let mut present = vec![0; BLOCK];
                 chunk.read(disk, block, &mut present)?;
-                chunk.shelf.write(block, &present)?;
+                chunk.allocation.write(block, &present)?;
             }
-            chunk.shelf.write(at, data).map(|()| true)
+            chunk.allocation.write(at, data).map(|()| true)
         })?;
         self.written |= Blocks::touching(&bytes);
         Ok(())
@@ -108,12 +108,13 @@ impl Chunk {
 
     pub fn receive(
         &mut self,
-        disk: &Surroundings,
+        disk: &DiskContext,
         bytes: Range<usize>,
         source: Source<'_>,
     ) -> io::Result<bool> {
         let blocks = Blocks::within(&bytes);
-        let is_taken = self.holding(disk, blocks, |chunk| chunk.shelf.receive(bytes, source))?;
+        let is_taken =
+            self.holding(disk, blocks, |chunk| chunk.allocation.receive(bytes, source))?;
         if is_taken {
             self.written |= blocks;
         }
@@ -123,7 +124,7 @@ impl Chunk {
     /// Charges for those of `blocks` that are new, and keeps them if `fill` says that it filled them.
     fn holding(
         &mut self,
-        disk: &Surroundings,
+        disk: &DiskContext,
         blocks: Blocks,
         fill: impl FnOnce(&mut Self) -> io::Result<bool>,
     ) -> io::Result<bool> {
@@ -136,32 +137,32 @@ impl Chunk {
                 charge.detach();
             }
             Ok(false) => {}
-            Err(_) => self.shelf.discard(new),
+            Err(_) => self.allocation.discard(new),
         }
         outcome
     }
 
     /// Gives the blocks that had no room before.
-    pub fn provision(&mut self, disk: &Surroundings, bytes: &Range<usize>) -> io::Result<Blocks> {
+    pub fn provision(&mut self, disk: &DiskContext, bytes: &Range<usize>) -> io::Result<Blocks> {
         let new = Blocks::touching(bytes) - self.held;
-        self.holding(disk, new, |chunk| chunk.shelf.reserve(new).map(|()| true)).map(|_| new)
+        self.holding(disk, new, |chunk| chunk.allocation.reserve(new).map(|()| true)).map(|_| new)
     }
 
     /// Takes back the room of those that nothing has been written to since.
-    pub fn unprovision(&mut self, disk: &Surroundings, blocks: Blocks) {
+    pub fn unprovision(&mut self, disk: &DiskContext, blocks: Blocks) {
         self.free(disk, blocks - self.written);
     }
 
-    fn free(&mut self, disk: &Surroundings, blocks: Blocks) {
+    fn free(&mut self, disk: &DiskContext, blocks: Blocks) {
         let freed = self.held & blocks;
-        self.shelf.discard(freed);
+        self.allocation.discard(freed);
         self.held -= freed;
         disk.quota.release(freed.bytes() as u64);
     }
 
     pub fn clear(
         &mut self,
-        disk: &Surroundings,
+        disk: &DiskContext,
         bytes: Range<usize>,
         how: Clearing,
     ) -> io::Result<()> {
@@ -188,7 +189,7 @@ impl Chunk {
         Ok(())
     }
 
-    pub fn extent(&self, disk: &Surroundings, bytes: Range<usize>) -> Extent {
+    pub fn extent(&self, disk: &DiskContext, bytes: Range<usize>) -> Extent {
         let start = bytes.start;
         let (is_written, end) = self.written.run_at(&bytes);
         if is_written {
@@ -204,7 +205,7 @@ impl Chunk {
 
     pub fn lend(&mut self, bytes: Range<usize>, pipe: &PipeWriter) -> usize {
         match self.written.run_at(&bytes) {
-            (true, end) if end == bytes.end => self.shelf.lend(bytes, pipe),
+            (true, end) if end == bytes.end => self.allocation.lend(bytes, pipe),
             _ => 0,
         }
     }

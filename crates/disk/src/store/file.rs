@@ -15,7 +15,7 @@ use unladen_host::sync::Lock;
 use unladen_nbd::Extent;
 
 use super::blocks::{BLOCK, CHUNK};
-use super::{Clearing, Store, data, hole};
+use super::interface::{Clearing, Store, data, hole};
 
 pub const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
 const ZERO: FallocateFlags = FallocateFlags::ZERO_RANGE.union(FallocateFlags::KEEP_SIZE);

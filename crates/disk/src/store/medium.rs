@@ -3,13 +3,13 @@
 use std::io::{self, PipeWriter};
 use std::ops::Range;
 
-use super::Source;
 use super::blocks::Blocks;
+use super::interface::Source;
 
 /// One disk's supply of room.
 pub trait Medium: Send + Sync {
     /// Room for the chunk that starts at this offset. It costs nothing until it is written.
-    fn shelf(&self, start: u64) -> io::Result<Box<dyn Shelf>>;
+    fn allocate(&self, start: u64) -> io::Result<Box<dyn Allocation>>;
 
     /// Whether any of it is.
     fn is_in_memory(&self) -> bool;
@@ -23,7 +23,7 @@ pub trait Medium: Send + Sync {
 
 /// One chunk's room, addressed from the chunk's start. A block is written whole before it is read
 /// or written in part, so what an unused one holds does not matter.
-pub trait Shelf: Send {
+pub trait Allocation: Send {
     fn read(&mut self, at: usize, into: &mut [u8]) -> io::Result<()>;
 
     /// If this fails, each byte has its old value or its new one.

@@ -12,9 +12,9 @@ use std::sync::Mutex;
 use unladen_host::sync::Lock;
 use unladen_sys::pages::Pages;
 
-use super::Source;
 use super::blocks::{BLOCK, Blocks, CHUNK};
-use super::medium::{Medium, Shelf};
+use super::interface::Source;
+use super::medium::{Allocation, Medium};
 
 /// Replacing a page costs several times more than copying it, so a chunk whose lent pages get
 /// overwritten has this many reads copied.
@@ -30,20 +30,20 @@ impl Medium for Memory {
         true
     }
 
-    fn shelf(&self, _start: u64) -> io::Result<Box<dyn Shelf>> {
-        Ok(Box::new(MemoryShelf::default()))
+    fn allocate(&self, _start: u64) -> io::Result<Box<dyn Allocation>> {
+        Ok(Box::new(MemoryAllocation::default()))
     }
 }
 
 #[derive(Default)]
-pub struct MemoryShelf {
+pub struct MemoryAllocation {
     pages: Option<Pages>,
     populated: Blocks,
     lent: Blocks,
     reads_to_copy: u8,
 }
 
-impl MemoryShelf {
+impl MemoryAllocation {
     /// Keeps the bytes around `bytes`, and may forget those within.
     pub fn writable(&mut self, bytes: Range<usize>) -> io::Result<&mut [u8]> {
         let pages = match &mut self.pages {
@@ -82,7 +82,7 @@ fn vacant_pages() -> io::Result<Pages> {
     Ok(vacant.pop().ok_or(io::ErrorKind::OutOfMemory)?)
 }
 
-impl Shelf for MemoryShelf {
+impl Allocation for MemoryAllocation {
     fn read(&mut self, at: usize, into: &mut [u8]) -> io::Result<()> {
         self.bytes(at..at + into.len()).map(|bytes| into.copy_from_slice(bytes))
     }
@@ -133,7 +133,7 @@ impl Shelf for MemoryShelf {
     }
 }
 
-impl Drop for MemoryShelf {
+impl Drop for MemoryAllocation {
     fn drop(&mut self) {
         if let Some(mut pages) = self.pages.take()
             && pages.discard(0..CHUNK).is_ok()

@@ -8,6 +8,7 @@ mod base;
 mod blocks;
 mod chunk;
 mod file;
+mod interface;
 mod medium;
 mod memory;
 mod sparse;
@@ -16,100 +17,12 @@ mod tests;
 mod tiered;
 mod unnamed;
 
-use std::io::{self, PipeWriter};
-use std::ops::Range;
-
-use unladen_nbd::Extent;
-
 pub use self::base::Base;
 pub use self::blocks::{BLOCK, Blocks, CHUNK, first_chunk};
 pub use self::file::ExistingFile;
+pub use self::interface::{Clearing, Source, Store};
 pub use self::medium::Medium;
 pub use self::memory::Memory;
 pub use self::sparse::Sparse;
 pub use self::tiered::{Ram, Tiered, kept_for_the_hot};
 pub use self::unnamed::UnnamedFile;
-
-/// Fills a store's own memory with the next bytes of a write, without waiting.
-pub type Source<'a> = &'a mut dyn FnMut(&mut [u8]) -> io::Result<()>;
-
-/// How a range is to be emptied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clearing {
-    /// Its room is given back where that is possible, and what it then holds does not matter.
-    Trim,
-    /// It reads as zeroes. The flags are those of [`unladen_nbd::Command::Zero`].
-    Zero { provision: bool, fast: bool },
-}
-
-/// A disk that many connections use at once. Ranges are within it and never empty.
-pub trait Store: Send + Sync {
-    fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
-
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()>;
-
-    fn clear(&self, range: Range<u64>, how: Clearing) -> io::Result<()>;
-
-    /// The state of the start of `range`. The next extent may be in the same state.
-    fn extent(&self, range: Range<u64>) -> io::Result<Extent>;
-
-    /// Returns once every finished change is durable, as far as the store can be.
-    fn flush(&self) -> io::Result<()>;
-
-    /// Starts to bring a range nearer.
-    fn prefetch(&self, range: Range<u64>);
-
-    /// Up to `most` extents from the start of `range`, each unlike the one before.
-    fn extents(&self, mut range: Range<u64>, most: usize) -> io::Result<Vec<Extent>> {
-        let mut extents: Vec<Extent> = Vec::new();
-        while !range.is_empty() {
-            let next = self.extent(range.clone())?;
-            range.start += next.length;
-            let is_full = extents.len() == most;
-            match extents.last_mut() {
-                Some(last) if (last.is_hole, last.is_zero) == (next.is_hole, next.is_zero) => {
-                    last.length += next.length
-                }
-                _ if is_full => break,
-                _ => extents.push(next),
-            }
-        }
-        Ok(extents)
-    }
-
-    // The rest are short cuts, which a store need not have.
-
-    /// Like `extent`, but holes that are slow to find may count as data.
-    fn extent_for_read(&self, range: Range<u64>) -> io::Result<Extent> {
-        self.extent(range)
-    }
-
-    /// Fails if a write of `range` would not fit now, so that none of it need be stored.
-    fn check_room(&self, _range: Range<u64>) -> io::Result<()> {
-        Ok(())
-    }
-
-    /// Whether `lend` and `receive` are worth trying.
-    fn is_in_memory(&self) -> bool {
-        false
-    }
-
-    /// Reads the start of `range` into an empty pipe without copying, and says how many bytes that
-    /// was. Nothing that happens to the store afterwards changes them.
-    fn lend(&self, _range: Range<u64>, _pipe: &PipeWriter) -> usize {
-        0
-    }
-
-    /// Writes whole blocks of one chunk without a buffer between. `false` if it left `source` alone.
-    fn receive(&self, _range: Range<u64>, _source: Source<'_>) -> io::Result<bool> {
-        Ok(false)
-    }
-}
-
-const fn data(length: u64) -> Extent {
-    Extent { length, is_hole: false, is_zero: false }
-}
-
-const fn hole(length: u64) -> Extent {
-    Extent { length, is_hole: true, is_zero: true }
-}

@@ -11,9 +11,9 @@ use unladen_quota::Quota;
 
 use super::base::Base;
 use super::blocks::{BLOCK, CHUNK, first_chunk};
-use super::chunk::{Chunk, Surroundings, charge};
+use super::chunk::{Chunk, DiskContext, charge};
+use super::interface::{Clearing, Source, Store, data, hole};
 use super::medium::Medium;
-use super::{Clearing, Source, Store, data, hole};
 
 /// By offset. Its lock is never held during I/O, so a slow request holds up only its own chunk.
 type Chunks = BTreeMap<u64, Arc<Mutex<Chunk>>>;
@@ -49,20 +49,20 @@ impl Sparse {
         self.chunks().get(&start).cloned()
     }
 
-    fn around(&self, start: u64) -> Surroundings<'_> {
-        Surroundings { start, base: self.base.as_deref(), quota: &self.quota }
+    fn around(&self, start: u64) -> DiskContext<'_> {
+        DiskContext { start, base: self.base.as_deref(), quota: &self.quota }
     }
 
     /// Gives the chunk a record for as long as it needs one.
     fn change<T>(
         &self,
         start: u64,
-        change: impl FnOnce(&mut Chunk, &Surroundings) -> io::Result<T>,
+        change: impl FnOnce(&mut Chunk, &DiskContext) -> io::Result<T>,
     ) -> io::Result<T> {
         let record = match self.chunk(start) {
             Some(record) => record,
             None => {
-                let new = Arc::new(Mutex::new(Chunk::new(self.medium.shelf(start)?)));
+                let new = Arc::new(Mutex::new(Chunk::new(self.medium.allocate(start)?)));
                 self.chunks_mut().entry(start).or_insert(new).clone()
             }
         };

@@ -9,7 +9,8 @@ use std::thread::scope;
 use fastrand::Rng;
 use unladen_quota::Quota;
 
-use super::medium::Shelf;
+use super::interface::{data, hole};
+use super::medium::Allocation;
 use super::*;
 
 /// Not a whole number of blocks.
@@ -268,12 +269,12 @@ impl Medium for Slow {
         false
     }
 
-    fn shelf(&self, start: u64) -> io::Result<Box<dyn Shelf>> {
-        if start == 0 { Ok(Box::new(Self(self.0.clone()))) } else { Memory.shelf(start) }
+    fn allocate(&self, start: u64) -> io::Result<Box<dyn Allocation>> {
+        if start == 0 { Ok(Box::new(Self(self.0.clone()))) } else { Memory.allocate(start) }
     }
 }
 
-impl Shelf for Slow {
+impl Allocation for Slow {
     fn read(&mut self, _: usize, _: &mut [u8]) -> io::Result<()> {
         unreachable!()
     }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::blocks::{BLOCK, Blocks};
 use super::file::{Flusher, PUNCH, read_ahead};
-use super::medium::{Medium, Shelf};
+use super::medium::{Allocation, Medium};
 
 /// The page cache keeps a write as one unit, and ext4 walks all of a unit to change one block of it.
 const LONGEST_WRITE: usize = 64 << 10;
@@ -30,12 +30,12 @@ impl UnnamedFile {
     }
 
     pub fn cannot_free_room_in(directory: &Path) -> bool {
-        let punch = |probe: Self| probe.file_shelf(0).allocate(PUNCH, 0..BLOCK);
+        let punch = |probe: Self| probe.file_allocation(0).allocate(PUNCH, 0..BLOCK);
         matches!(Self::new(directory, BLOCK as u64).map(punch), Ok(Err(Errno::OPNOTSUPP)))
     }
 
-    pub(super) fn file_shelf(&self, start: u64) -> FileShelf {
-        FileShelf { file: self.file.clone(), start }
+    pub(super) fn file_allocation(&self, start: u64) -> FileAllocation {
+        FileAllocation { file: self.file.clone(), start }
     }
 }
 
@@ -44,8 +44,8 @@ impl Medium for UnnamedFile {
         false
     }
 
-    fn shelf(&self, start: u64) -> io::Result<Box<dyn Shelf>> {
-        Ok(Box::new(self.file_shelf(start)))
+    fn allocate(&self, start: u64) -> io::Result<Box<dyn Allocation>> {
+        Ok(Box::new(self.file_allocation(start)))
     }
 
     fn flush(&self) -> io::Result<()> {
@@ -57,18 +57,18 @@ impl Medium for UnnamedFile {
     }
 }
 
-pub struct FileShelf {
+pub struct FileAllocation {
     file: Arc<File>,
     start: u64,
 }
 
-impl FileShelf {
+impl FileAllocation {
     fn allocate(&self, mode: FallocateFlags, run: Range<usize>) -> Result<(), Errno> {
         fallocate(&self.file, mode, self.start + run.start as u64, run.len() as u64)
     }
 }
 
-impl Shelf for FileShelf {
+impl Allocation for FileAllocation {
     fn read(&mut self, at: usize, into: &mut [u8]) -> io::Result<()> {
         self.file.read_exact_at(into, self.start + at as u64)
     }

@@ -19,6 +19,7 @@ use unladen_host::sync::{Lock, wait};
 use unladen_host::{Error, batch_flush};
 use unladen_sys::flush;
 
+use super::failure::failure;
 use super::policy::Scope;
 
 /// Beyond this many files a flush is real, so a job goes no faster than its disk for long.
@@ -323,9 +324,9 @@ impl Backlog {
         let path = std::fs::read_link(format!("/proc/self/fd/{}", entry.file.as_raw_fd()));
         let path = path.unwrap_or_else(|_| "a file".into());
         let error = match key.scope {
-            Scope::File => super::failure(path.display(), &cause),
+            Scope::File => failure(path.display(), &cause),
             Scope::Filesystem => {
-                super::failure(format_args!("the filesystem of {}", path.display()), &cause)
+                failure(format_args!("the filesystem of {}", path.display()), &cause)
             }
         };
         let outcome = &mut self.lock().outcome;

@@ -11,28 +11,22 @@
 mod backlog;
 mod beneath;
 mod defer;
+mod failure;
 mod forecast;
 mod mapped;
 mod policy;
 mod volumes;
 mod whole;
 
-use std::fmt::Display;
 use std::io;
 
 use unladen_host::Error;
 
 pub(crate) use backlog::{Backlog, Outcome};
 pub(crate) use defer::Deferrer;
+use failure::failure;
 pub use forecast::{DeferForecast, FlushedFile};
 pub(crate) use whole::WholeFlush;
-
-const DO_NOT_TRUST: &str = "do not trust what the job wrote there, and see the kernel's log";
-
-fn failure(what: impl Display, cause: &io::Error) -> Error {
-    let cause = unladen_sys::reason(cause);
-    Error::new(format_args!("the final flush of {what} failed: {cause}")).way_out(DO_NOT_TRUST)
-}
 
 /// The final flush of a run whose flushes an outer supervisor defers, since only that knows them.
 ///

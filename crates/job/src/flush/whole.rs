@@ -9,6 +9,8 @@ use unladen_host::Error;
 use unladen_host::mounts::{Device, Medium, Mounts};
 use unladen_sys::flush;
 
+use super::failure::failure;
+
 /// The filesystems of `/` and the working directory, held open from before the job.
 ///
 /// `syncfs` reports every write error since its descriptor was opened. Through a newer descriptor
@@ -52,7 +54,7 @@ impl WholeFlush {
                 && let Err(cause) = flush::filesystem(filesystem.directory.as_fd())
             {
                 let what = format_args!("the filesystem at {}", filesystem.point.display());
-                errors.push(super::failure(what, &cause));
+                errors.push(failure(what, &cause));
             }
         }
         flush::everything();

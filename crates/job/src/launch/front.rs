@@ -11,7 +11,7 @@ use unladen_sys::descriptors;
 use unladen_sys::signal::{self, Origin, Queue, Received};
 
 use super::group::Grouping;
-use super::keeper::{self, ATTEMPT, Ending, Event, Inheritance, Order};
+use super::keeper::{self, ATTEMPT, Ending, Event, Inheritance, Request};
 use super::start::Job;
 use super::terminal::Terminal;
 use super::{descendants, inherited};
@@ -24,7 +24,7 @@ pub(super) enum Failure {
 }
 
 struct Front {
-    keeper: Channel<Order, Event>,
+    keeper: Channel<Request, Event>,
     signals: Queue,
     terminal: Option<Terminal>,
 }
@@ -88,7 +88,7 @@ impl Front {
         let _ = descriptors::release_stream(0).and(descriptors::release_stream(1));
         let _ = std::env::set_current_dir("/");
         self.pass_on_signals();
-        self.keeper.send(&Order::Start);
+        self.keeper.send(&Request::Start);
     }
 
     fn follow(
@@ -104,7 +104,7 @@ impl Front {
                 .as_mut()
                 .is_some_and(|scratches| scratches.check(&scratch_settings).is_err())
             {
-                self.keeper.send(&Order::Kill);
+                self.keeper.send(&Request::Kill);
                 scratches = None;
             }
             if let (Some(scratches), Some(tell)) = (&mut scratches, job.setup.tell) {
@@ -114,8 +114,8 @@ impl Front {
                 self.terminal.as_ref().and_then(Terminal::next_look),
                 scratches.as_mut().map(|scratches| scratches.sample()),
             ];
-            let patience = next_looks.into_iter().flatten().min();
-            wait_for_input(&[self.keeper.as_fd(), self.signals.as_fd()], patience);
+            let timeout = next_looks.into_iter().flatten().min();
+            wait_for_input(&[self.keeper.as_fd(), self.signals.as_fd()], timeout);
             self.pass_on_signals();
             if !self.keeper.is_ready(Duration::ZERO) {
                 continue;
@@ -160,9 +160,9 @@ impl Front {
                 _ if wants_terminal
                     && self.terminal.as_mut().is_some_and(Terminal::give_to_our_group) => {}
                 Origin::Process(sender) if sender == Some(getpid()) => {
-                    self.keeper.send(&Order::Disregard(number));
+                    self.keeper.send(&Request::Disregard(number));
                 }
-                _ => self.keeper.send(&Order::Signal { number, from_terminal }),
+                _ => self.keeper.send(&Request::Signal { number, from_terminal }),
             }
         }
     }

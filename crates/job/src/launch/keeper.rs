@@ -32,7 +32,7 @@ use crate::work::Work;
 pub(super) const ATTEMPT: &str = "cannot start the job";
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum Request {
     Start,
     /// The front received this.
     Signal {
@@ -87,7 +87,7 @@ struct Forked {
 }
 
 struct Keeper<'a> {
-    front: &'a Channel<Event, Order>,
+    front: &'a Channel<Event, Request>,
     line: Channel<(), Result<()>>,
     job: Pid,
     signals: Queue,
@@ -97,7 +97,7 @@ struct Keeper<'a> {
     keep: &'a [PathBuf],
 }
 
-pub(super) fn keep(job: &Job<'_>, inheritance: Inheritance, front: &Channel<Event, Order>) {
+pub(super) fn keep(job: &Job<'_>, inheritance: Inheritance, front: &Channel<Event, Request>) {
     let ends_daemons = inheritance.view.is_some();
     let Forked { relay, job: pid, line, listener } = match fork_children(job, inheritance) {
         Ok(forked) => forked,
@@ -206,15 +206,15 @@ impl Keeper<'_> {
             if self.has_failed() {
                 return descendants::kill_all_but(&[]);
             }
-            self.await_news(None, None);
+            self.await_event(None, None);
             while self.signals.take().is_some() {}
         }
     }
 
     fn await_result(&self, exit: Exit, was_cancelled: bool) -> JobResult {
-        let pause = |patience| {
+        let pause = |timeout| {
             self.has_children() && {
-                self.await_news(None, Some(patience));
+                self.await_event(None, Some(timeout));
                 while self.signals.take().is_some() {}
                 true
             }
@@ -237,7 +237,7 @@ impl Keeper<'_> {
     fn follow_job(&self, relay: &mut Relay) -> Option<(Exit, Work)> {
         let mut started = Instant::now();
         loop {
-            self.await_news(Some(self.front.as_fd()), None);
+            self.await_event(Some(self.front.as_fd()), None);
             let order = self.front.is_ready(Duration::ZERO).then(|| self.front.receive());
             self.take_own_signals(relay);
             if let Some(exit) = self.follow_children(relay) {
@@ -248,30 +248,30 @@ impl Keeper<'_> {
             }
             let Some(order) = order else { continue };
             match order? {
-                Order::Start => {
+                Request::Start => {
                     relay.job_started();
                     started = Instant::now();
                     self.line.send(&());
                 }
-                Order::Signal { number, from_terminal } => {
+                Request::Signal { number, from_terminal } => {
                     relay.front_received(number, from_terminal)
                 }
-                Order::Disregard(number) => drop(relay.witness.reach_of(number)),
-                Order::Kill => drop(signal::send(self.job, libc::SIGKILL)),
+                Request::Disregard(number) => drop(relay.witness.reach_of(number)),
+                Request::Kill => drop(signal::send(self.job, libc::SIGKILL)),
             }
         }
     }
 
     /// Waits for a signal, for the supervisor, or for `other`.
-    fn await_news(&self, other: Option<BorrowedFd<'_>>, patience: Option<Duration>) {
+    fn await_event(&self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) {
         let tracer = self.supervisor.as_ref().map(|supervisor| &supervisor.interruptions);
         if let Some(tracer) = tracer {
             tracer.update_tracing();
         }
         // The wake-up that announced a failure has just been used up.
-        let patience = if self.has_failed() { Some(Duration::from_millis(10)) } else { patience };
+        let timeout = if self.has_failed() { Some(Duration::from_millis(10)) } else { timeout };
         let sources = [Some(self.signals.as_fd()), tracer.map(|tracer| tracer.wake_up()), other];
-        wait_for_input(&Vec::from_iter(sources.into_iter().flatten()), patience);
+        wait_for_input(&Vec::from_iter(sources.into_iter().flatten()), timeout);
     }
 
     fn take_own_signals(&self, relay: &mut Relay) {

@@ -9,7 +9,8 @@ use unladen_host::{Context, Error, Result};
 use unladen_sys::{descriptors, process, startup};
 
 use super::inherited;
-use crate::setup::{Limits, Setup};
+use crate::limits::Limits;
+use crate::setup::Setup;
 use crate::supervisor::filter;
 
 /// Variables by which systemd addresses one process. If that was unladen, it is now the job.

@@ -1,4 +1,7 @@
 //! Plan files: the options of `unladen run` as TOML keys.
+//!
+//! The keys are a table and not a serde derive, which cannot match a key in any letter case or
+//! suggest the nearest one.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 use toml_writer::ToTomlValue;
 use unladen_host::{Context, Error, Result, spelling};
 
-use super::{Plan, Scratch};
+use super::{Plan, Scratch, nofile};
 
 const MOST_BYTES: u64 = 1 << 20;
 
@@ -36,7 +39,25 @@ const KEYS: [(&str, Setter); 14] = [
     }),
 ];
 
-pub(super) fn read(path: &Path) -> Result<Plan> {
+impl Plan {
+    /// Completes the plan of a command line from the environment and then from a plan file.
+    pub fn complete(mut self, file: Option<&Path>) -> Result<Self> {
+        if self.nofile.is_none() {
+            self.nofile = nofile::from_environment(|name| std::env::var_os(name))?;
+        }
+        Ok(match file {
+            Some(file) => self.over(read(file)?),
+            None => self,
+        })
+    }
+
+    /// This plan as a plan file. Fails if a path in it is not UTF-8.
+    pub fn to_toml(&self) -> Result<String> {
+        write(self)
+    }
+}
+
+fn read(path: &Path) -> Result<Plan> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
@@ -51,37 +72,30 @@ pub(super) fn read(path: &Path) -> Result<Plan> {
 }
 
 /// A key is a flag without its dashes, and a repeated flag is an array.
-pub(super) fn write(plan: &Plan) -> Result<String> {
-    let flags = plan.to_flags();
-    let flags: Vec<_> = flags.iter().map(|flag| spelling::utf8(flag)).collect::<Result<_>>()?;
-    let entries: Vec<_> = flags
-        .iter()
-        .map(|flag| match flag.trim_start_matches('-').split_once('=') {
-            Some((key, value)) => (key, value.to_toml_value()),
-            None => (flag.trim_start_matches('-'), "true".into()),
-        })
-        .collect();
+fn write(plan: &Plan) -> Result<String> {
     let mut text = String::from("schema = 1\n");
-    for same_key in entries.chunk_by(|a, b| a.0 == b.0) {
-        let values: Vec<_> = same_key.iter().map(|(_, value)| value.as_str()).collect();
-        text += &match values[..] {
-            [value] => format!("{} = {value}\n", same_key[0].0),
-            _ => format!("{} = [{}]\n", same_key[0].0, values.join(", ")),
+    for same_key in plan.options().chunk_by(|a, b| a.0 == b.0) {
+        let values = same_key.iter().filter_map(|(_, value)| value.as_deref());
+        let values: Vec<_> = values.map(spelling::utf8).collect::<Result<_>>()?;
+        let value = match values[..] {
+            [] => true.to_toml_value(),
+            [value] => value.to_toml_value(),
+            _ => values.to_toml_value(),
         };
+        text += &format!("{} = {value}\n", same_key[0].0);
     }
     Ok(text)
 }
 
 /// Fails with the number of the line at fault.
 fn parse(bytes: &[u8]) -> Result<Plan, (usize, Error)> {
-    let line_at =
-        |offset: usize| 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
-    let resave = |cause| Error::new(cause).way_out("save the file as UTF-8");
-    if bytes.contains(&0) {
-        return Err((1, resave("this is UTF-16 or binary data")));
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = &*text;
+    let line_at = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    if is_malformed {
+        let line = line_at(text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
+        return Err((line, Error::new("this is not UTF-8").way_out("save the file as UTF-8")));
     }
-    let text = str::from_utf8(bytes)
-        .map_err(|error| (line_at(error.valid_up_to()), resave("this is not UTF-8")))?;
     let table = DeTable::parse(text).map_err(|error| {
         let line = line_at(error.span().map_or(0, |span| span.start));
         (line, Error::new(error.message()).way_out(syntax_advice(text, line)))
@@ -107,7 +121,9 @@ fn parse(bytes: &[u8]) -> Result<Plan, (usize, Error)> {
 /// Names the cause where it is a character that cannot be told by eye.
 fn syntax_advice(text: &str, line: usize) -> &'static str {
     let line = text.split('\n').nth(line - 1).unwrap_or_default();
-    if line.trim_end().contains('\r') {
+    if line.contains('\0') {
+        "this is UTF-16 or binary data, so save the file as UTF-8"
+    } else if line.trim_end().contains('\r') {
         "the lines end in CR alone, so save the file with LF or CRLF"
     } else if line.contains(['“', '”', '‘', '’']) {
         "replace the curly quotes with straight ones"
@@ -218,6 +234,8 @@ user = "builder"
             .replace("close-fds", "Close_Fds")
             .replace("defer", "DEFER");
         assert_eq!(parse(saved.as_bytes()), parse(FULL.as_bytes()));
+        let utf16: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&utf16), parse(FULL.as_bytes()));
     }
 
     #[test]
@@ -237,7 +255,7 @@ user = "builder"
             (b"keep-fd = [-1]", 1, "descriptor"),
             (b"[[scratch]]\npath = 'a'", 1, "quoted text"),
             (b"schema = 2", 1, "newer"),
-            (b"\xff\xfef\0", 1, "UTF-16"),
+            (b"f\0a\0", 1, "UTF-16"),
             (b"\nuser = '\xe9'", 2, "UTF-8"),
             (b"fast = true\rflush = 'drop'\r", 1, "CR alone"),
             ("flush = “drop”".as_bytes(), 1, "curly"),

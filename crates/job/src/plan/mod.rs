@@ -6,7 +6,7 @@ mod owners;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use unladen_host::{Error, Result, spelling};
@@ -51,17 +51,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Completes the plan of a command line from the environment and then from a plan file.
-    pub fn complete(mut self, file: Option<&Path>) -> Result<Self, Error> {
-        if self.nofile.is_none() {
-            self.nofile = nofile::from_environment(|name| std::env::var_os(name))?;
-        }
-        Ok(match file {
-            Some(file) => self.over(file::read(file)?),
-            None => self,
-        })
-    }
-
     /// This plan, with `lower` deciding whatever it leaves open.
     fn over(self, lower: Self) -> Self {
         fn either<T>(upper: Vec<T>, lower: Vec<T>) -> Vec<T> {
@@ -90,32 +79,37 @@ impl Plan {
 
     /// The options that give `unladen run` this plan.
     pub fn to_flags(&self) -> Vec<OsString> {
-        fn with(flag: &str, value: impl AsRef<OsStr>) -> OsString {
-            [flag.as_ref(), value.as_ref()].join("=".as_ref())
-        }
-        let mut flags = Vec::new();
-        flags.extend(self.fast.then(|| "--fast".into()));
-        flags.extend(self.nofile.map(|limits| with("--nofile", limits.to_string())));
-        flags.extend(self.short_sweeps.as_ref().map(|names| match names.as_slice() {
-            [] => "--short-sweeps".into(),
-            names => with("--short-sweeps", names.join(",")),
-        }));
-        flags.extend(self.close_fds.then(|| "--close-fds".into()));
-        flags.extend(self.keep_fd.iter().map(|number| with("--keep-fd", number.to_string())));
-        flags.extend(self.flush.map(|mode| with("--flush", mode.to_string())));
-        flags.extend(self.keep_flush.iter().map(|path| with("--keep-flush", path)));
-        flags.extend(self.scratch.iter().map(|scratch| with("--scratch", scratch.to_word())));
-        flags.extend(self.keep.iter().map(|path| with("--keep", path)));
-        flags.extend(self.keep_on_failure.then(|| "--keep-on-failure".into()));
-        flags.extend(self.own_accounting.then(|| "--own-accounting".into()));
-        flags.extend(self.owner_uids.map(|range| with("--owner-uids", range.to_string())));
-        flags.extend(self.user.as_ref().map(|user| with("--user", user)));
-        flags
+        let flag = |(name, value): (&str, Option<OsString>)| {
+            let name = OsString::from(format!("--{name}"));
+            Vec::from_iter([Some(name), value].into_iter().flatten()).join("=".as_ref())
+        };
+        self.options().into_iter().map(flag).collect()
     }
 
-    /// This plan as a plan file. Fails if a path in it is not UTF-8.
-    pub fn to_toml(&self) -> Result<String, Error> {
-        file::write(self)
+    /// The name of each option that is set, with its value unless it is a switch.
+    fn options(&self) -> Vec<(&'static str, Option<OsString>)> {
+        fn with(name: &str, value: impl AsRef<OsStr>) -> (&str, Option<OsString>) {
+            (name, Some(value.as_ref().into()))
+        }
+        let switch = |name, is_on: bool| is_on.then_some((name, None));
+        let mut options = Vec::new();
+        options.extend(switch("fast", self.fast));
+        options.extend(self.nofile.map(|limits| with("nofile", limits.to_string())));
+        options.extend(self.short_sweeps.as_ref().map(|names| match names.as_slice() {
+            [] => ("short-sweeps", None),
+            names => with("short-sweeps", names.join(",")),
+        }));
+        options.extend(switch("close-fds", self.close_fds));
+        options.extend(self.keep_fd.iter().map(|number| with("keep-fd", number.to_string())));
+        options.extend(self.flush.map(|mode| with("flush", mode.to_string())));
+        options.extend(self.keep_flush.iter().map(|path| with("keep-flush", path)));
+        options.extend(self.scratch.iter().map(|scratch| with("scratch", scratch.to_word())));
+        options.extend(self.keep.iter().map(|path| with("keep", path)));
+        options.extend(switch("keep-on-failure", self.keep_on_failure));
+        options.extend(switch("own-accounting", self.own_accounting));
+        options.extend(self.owner_uids.map(|range| with("owner-uids", range.to_string())));
+        options.extend(self.user.as_ref().map(|user| with("user", user)));
+        options
     }
 
     pub(crate) fn effective_flush(&self) -> Flush {

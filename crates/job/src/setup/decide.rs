@@ -7,10 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use unladen_host::Error;
 use unladen_host::user::User;
 
+use super::decision::Decision;
 use super::host::{Host, ListenerObstacle};
-use super::{Decision, Limits};
+use crate::limits::{KNOWN_SWEEPERS, Limits};
 use crate::plan::{Flush, Nofile, Plan, Scratch, Store};
-use crate::supervisor::KNOWN_SWEEPERS;
 
 /// No less than an ordinary systemd host gives.
 pub const AUTO: Limits = Limits { soft: 8192, hard: 524_288 };

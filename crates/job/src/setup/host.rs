@@ -19,7 +19,7 @@ use unladen_host::user::{User, with_rights_of};
 use unladen_sys::flush;
 use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 
-use super::Limits;
+use crate::limits::Limits;
 use crate::plan::{Flush, Plan};
 
 /// The inode number that the kernel fixes for it.

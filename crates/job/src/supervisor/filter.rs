@@ -6,6 +6,10 @@ use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 use crate::plan::Flush;
 use crate::setup::Setup;
 
+/// The way out for a job that cannot have its calls trapped.
+pub const WITHOUT_SUPERVISOR: &str = "use --scratch or --flush drop, with --nofile, in place of --fast, \
+    --flush defer and --short-sweeps";
+
 const FLUSHES_OF_A_DESCRIPTOR: [Call; 5] =
     [Call::Fsync, Call::Fdatasync, Call::Syncfs, Call::SyncFileRange, Call::SyncFileRange2];
 

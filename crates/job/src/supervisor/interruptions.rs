@@ -5,7 +5,7 @@
 //! though a real `fsync` never would. A tracer can have the kernel [repeat the call](restart).
 //!
 //! But tracing lets a signal that a thread ignores interrupt its other calls, and SIGCHLD is ignored
-//! by default. So a thread is traced only on one of these [`Ground`]s:
+//! by default. So a thread is traced only on one of these [`Reason`]s:
 //!
 //! - It flushes, it handles signals that can come often, and no ignored SIGCHLD can reach it.
 //! - One of its calls has been interrupted, which shows that it has to cope with that anyway. To save
@@ -22,11 +22,12 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, WaitStatus};
 use unladen_host::access::Access;
 use unladen_host::kernel;
+use unladen_host::sync::Lock;
 use unladen_sys::restart;
 use unladen_sys::seccomp::{Call, Trapped};
 use unladen_sys::trace::{self, Stop};
 
-use super::{WITHOUT_SUPERVISOR, filter, lock};
+use super::filter::{self, WITHOUT_SUPERVISOR};
 
 /// The kernel does not say whose call was interrupted, so the latest callers are the suspects.
 const MOST_SUSPECTS: usize = 8;
@@ -83,7 +84,7 @@ struct Caller {
 
 struct Traced {
     stage: Stage,
-    ground: Ground,
+    reason: Reason,
     last_call: Instant,
     /// The answer to its call, held back so that it makes no other before we have attached.
     on_attach: Option<Box<dyn FnOnce() + Send>>,
@@ -92,7 +93,7 @@ struct Traced {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ground {
+enum Reason {
     HandlesChildren,
     /// This holds until it forks.
     HasNoChildren,
@@ -109,11 +110,11 @@ enum Stage {
 }
 
 impl State {
-    fn want_traced(&mut self, thread: Pid, ground: Ground) {
+    fn want_traced(&mut self, thread: Pid, reason: Reason) {
         let last_call = Instant::now();
         let traced = Traced {
             stage: Stage::Wanted,
-            ground,
+            reason,
             last_call,
             on_attach: None,
             on_release: Vec::new(),
@@ -154,19 +155,19 @@ impl Interruptions {
         }
         let _ = self.is_likely.set(());
         let children = || procfs.read(&format!("{thread}/task/{thread}/children"), 1);
-        let ground = match catches(libc::SIGCHLD) {
-            true => Some(Ground::HandlesChildren),
-            false => children().is_ok_and(|list| list.is_empty()).then_some(Ground::HasNoChildren),
+        let reason = match catches(libc::SIGCHLD) {
+            true => Some(Reason::HandlesChildren),
+            false => children().is_ok_and(|list| list.is_empty()).then_some(Reason::HasNoChildren),
         };
-        if let Some(ground) = ground.filter(|_| restart::IS_SUPPORTED) {
-            lock(&self.state).want_traced(thread, ground);
+        if let Some(reason) = reason.filter(|_| restart::IS_SUPPORTED) {
+            self.state.locked().want_traced(thread, reason);
             self.wake_keeper();
         }
     }
 
     /// For a flush by a thread that is not traced, returns how many it has made.
     fn remember(&self, trapped: &Trapped, is_flush: bool) -> Option<u64> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         let before = state.suspects.iter().find(|suspect| suspect.thread == trapped.thread);
         let flushes = before.map_or(0, |before| before.flushes) + u64::from(is_flush);
         let caller =
@@ -180,7 +181,7 @@ impl Interruptions {
         match state.traced.get_mut(&caller.thread) {
             Some(traced) => traced.last_call = caller.at,
             None if was_missed && restart::IS_SUPPORTED => {
-                state.want_traced(caller.thread, Ground::WasInterrupted);
+                state.want_traced(caller.thread, Reason::WasInterrupted);
                 self.wake_keeper();
             }
             None => return is_flush.then_some(flushes),
@@ -189,7 +190,7 @@ impl Interruptions {
     }
 
     pub(super) fn call_withdrawn(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         state.withdrawn += 1;
         let latest = state.suspects.front().copied();
         let is_attached =
@@ -201,13 +202,13 @@ impl Interruptions {
         let rescued = suspects.into_iter().find(|&thread| self.rescue(thread));
         let _ = self.is_likely.set(());
         if let Some(thread) = rescued {
-            let mut state = lock(&self.state);
+            let mut state = self.state.locked();
             state.repeated += 1;
-            state.want_traced(thread, Ground::WasInterrupted);
+            state.want_traced(thread, Reason::WasInterrupted);
             self.wake_keeper();
         } else if let Some(latest) = latest {
             let status = self.access.procfs().status(latest.thread);
-            let mut state = lock(&self.state);
+            let mut state = self.state.locked();
             state.missed_after = Some(latest);
             state.last_missed = status.ok().map(|status| (latest.call, status.text("Name").into()));
         }
@@ -225,28 +226,28 @@ impl Interruptions {
         if !restart::IS_SUPPORTED || !self.is_about_to_handle_signal(thread) {
             return false;
         }
-        let alone = lock(&self.waiting);
+        let alone = self.waiting.locked();
         if self
-            .attach(thread, Ground::WasInterrupted)
+            .attach(thread, Reason::WasInterrupted)
             .and_then(|()| restart::interrupt(thread))
             .is_err()
         {
             return false;
         }
-        lock(&self.state).being_rescued.insert(thread, None);
+        self.state.locked().being_rescued.insert(thread, None);
         drop(alone);
         // The thread may be in a call whose answer needs the keeper, so we must not keep that waiting.
         loop {
             std::thread::sleep(Duration::from_micros(50));
-            let _alone = lock(&self.waiting);
-            let seen_by_keeper = lock(&self.state).being_rescued.get(&thread).copied().flatten();
+            let _alone = self.waiting.locked();
+            let seen_by_keeper = self.state.locked().being_rescued.get(&thread).copied().flatten();
             let stop = match seen_by_keeper
                 .map_or_else(|| restart::peek_stop(thread), |stop| Ok(Some(stop)))
             {
                 Ok(None) => continue,
                 stop => stop.ok().flatten(),
             };
-            lock(&self.state).being_rescued.remove(&thread);
+            self.state.locked().being_rescued.remove(&thread);
             let Some(stop) = stop else { return false };
             let is_repeated = repeat_interrupted_call(thread);
             restart::detach(thread, stop);
@@ -263,16 +264,16 @@ impl Interruptions {
         })
     }
 
-    fn attach(&self, thread: Pid, ground: Ground) -> io::Result<()> {
+    fn attach(&self, thread: Pid, reason: Reason) -> io::Result<()> {
         let attached =
-            self.access.to(thread, || restart::attach(thread, ground == Ground::HasNoChildren));
+            self.access.to(thread, || restart::attach(thread, reason == Reason::HasNoChildren));
         self.access.give_back_ids();
         attached
     }
 
     /// Calls `then` at once, or as soon as the keeper has attached to `thread` if it is about to.
     pub(super) fn once_attached(&self, thread: Pid, then: impl FnOnce() + Send + 'static) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         if let Some(traced) = state.traced.get_mut(&thread).filter(|t| t.stage == Stage::Wanted) {
             traced.on_attach = Some(Box::new(then));
             return;
@@ -283,7 +284,7 @@ impl Interruptions {
 
     /// Calls `then` once we do not trace `thread`, since a thread can have only one tracer.
     pub(super) fn release(&self, thread: Option<Pid>, then: impl FnOnce() + Send + 'static) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         if let Some(traced) = thread.and_then(|thread| state.traced.get_mut(&thread)) {
             traced.on_release.push(Box::new(then));
             return self.wake_keeper();
@@ -298,7 +299,7 @@ impl Interruptions {
 
     /// How many calls were interrupted and not repeated, and what to tell the user about them.
     pub(super) fn summary(&self) -> (u64, Option<String>) {
-        let state = lock(&self.state);
+        let state = self.state.locked();
         let count = state.withdrawn.saturating_sub(state.repeated);
         let which = state.last_missed.as_ref().map_or_else(
             || "a flush or a question about the open-files limit".into(),
@@ -322,19 +323,19 @@ impl Interruptions {
 
     /// To be held while waiting for children.
     pub fn exclude_other_waiters(&self) -> MutexGuard<'_, ()> {
-        lock(&self.waiting)
+        self.waiting.locked()
     }
 
     /// Attaches to threads and leaves them, as is due.
     pub fn update_tracing(&self) {
         let _ = rustix::io::read(&self.wake_up, &mut [0; 8]);
-        let alone = lock(&self.waiting);
+        let alone = self.waiting.locked();
         let mut gone = Vec::new();
         let mut answers = Vec::new();
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         for (&thread, traced) in &mut state.traced {
             let (outcome, stage) = match (traced.stage, !traced.on_release.is_empty()) {
-                (Stage::Wanted, false) => (self.attach(thread, traced.ground), Stage::Attached),
+                (Stage::Wanted, false) => (self.attach(thread, traced.reason), Stage::Attached),
                 (Stage::Wanted, true) => (Err(io::ErrorKind::ResourceBusy.into()), Stage::Wanted),
                 (Stage::Attached, true) => (restart::interrupt(thread), Stage::Leaving),
                 (stage, _) => (Ok(()), stage),
@@ -352,7 +353,7 @@ impl Interruptions {
     /// Deals with what `wait` reported of `thread`, and says whether that was only a tracer's stop.
     pub fn handle_change(&self, thread: Pid, status: WaitStatus) -> bool {
         let stop = restart::stop_of(status.as_raw());
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         if let Some(seen) = state.being_rescued.get_mut(&thread).filter(|_| status.stopped()) {
             *seen = Some(stop);
             return true;
@@ -360,7 +361,7 @@ impl Interruptions {
         let stage = state.traced.get(&thread).map(|traced| traced.stage);
         let stays = state.traced.get(&thread).is_some_and(|traced| {
             let is_over =
-                traced.ground == Ground::WasInterrupted && traced.last_call.elapsed() > TRACED_FOR;
+                traced.reason == Reason::WasInterrupted && traced.last_call.elapsed() > TRACED_FOR;
             traced.stage == Stage::Attached && !is_over
         });
         drop(state);
@@ -375,7 +376,7 @@ impl Interruptions {
             return false;
         }
         if repeat_interrupted_call(thread) {
-            lock(&self.state).repeated += 1;
+            self.state.locked().repeated += 1;
         }
         match stop {
             Stop::Signal(signal) if stays && !is_stop_signal(signal) => {
@@ -391,7 +392,7 @@ impl Interruptions {
     }
 
     fn forget(&self, thread: Pid) {
-        let traced = lock(&self.state).traced.remove(&thread);
+        let traced = self.state.locked().traced.remove(&thread);
         traced.into_iter().flat_map(|traced| traced.on_release).for_each(|then| then());
     }
 }

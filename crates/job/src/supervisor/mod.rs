@@ -11,14 +11,16 @@ mod sweeps;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
+use unladen_host::sync::Lock;
 use unladen_host::{Context, Error};
 use unladen_sys::flush::{CATCH_UP, QUESTION};
 use unladen_sys::seccomp::{Answer, Call, Listener, Notification, Trapped};
 
+use self::filter::WITHOUT_SUPERVISOR;
 use self::interruptions::Interruptions;
 use self::sweeps::Sweeps;
 use crate::flush::{self, Backlog, Deferrer};
@@ -26,7 +28,6 @@ use crate::inspector::Inspector;
 use crate::plan::Flush;
 use crate::setup::{OuterSupervisor, Setup};
 pub(crate) use filter::filter;
-pub use sweeps::{KNOWN_SWEEPERS, SMALLEST_TOLD};
 
 /// What the supervisor has done.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -99,13 +100,13 @@ impl Supervisor {
     }
 
     pub fn has_failed(&self) -> bool {
-        lock(&self.failure).is_some()
+        self.failure.locked().is_some()
     }
 
     /// Makes the final flush. The job's daemons are still served, with real flushes.
     pub fn finish(&self) -> Summary {
         let flushes = self.backlog.as_deref().map(Backlog::finish).unwrap_or_default();
-        let handlers = lock(&self.handlers);
+        let handlers = self.handlers.locked();
         let (interrupted_calls, notice) = self.interruptions.summary();
         let rivals = handlers.rivals.iter().map(|program| {
             format!(
@@ -118,7 +119,7 @@ impl Supervisor {
             sweeps_shortened: handlers.sweeps.shortened.clone(),
             interrupted_calls,
             notices: notice.into_iter().chain(rivals).collect(),
-            errors: lock(&self.failure).iter().cloned().collect(),
+            errors: self.failure.locked().iter().cloned().collect(),
         }
     }
 
@@ -157,11 +158,11 @@ impl Supervisor {
             }
             Call::Seccomp => self.note_rival(&trapped),
             Call::Getrlimit | Call::Setrlimit | Call::Prlimit => {
-                let Handlers { sweeps, inspector, .. } = &mut *lock(&self.handlers);
+                let Handlers { sweeps, inspector, .. } = &mut *self.handlers.locked();
                 sweeps.answer(&trapped, inspector)
             }
             _ => {
-                let Handlers { deferrer, inspector, .. } = &mut *lock(&self.handlers);
+                let Handlers { deferrer, inspector, .. } = &mut *self.handlers.locked();
                 Ok(deferrer.as_mut().map_or(Answer::Proceed, |d| d.answer(&trapped, inspector)))
             }
         };
@@ -189,7 +190,7 @@ impl Supervisor {
     }
 
     fn describe(&self, trapped: &Trapped) -> io::Result<Answer> {
-        let Handlers { description, inspector, .. } = &mut *lock(&self.handlers);
+        let Handlers { description, inspector, .. } = &mut *self.handlers.locked();
         description.defers = self.backlog.as_deref().is_some_and(Backlog::is_open);
         description.failed_flushes = self.backlog.as_deref().map(Backlog::failures);
         let text = serde_json::to_vec(description)?;
@@ -203,7 +204,7 @@ impl Supervisor {
 
     fn note_rival(&self, trapped: &Trapped) -> io::Result<Answer> {
         const MOST_NAMED: usize = 10;
-        let Handlers { rivals, inspector, .. } = &mut *lock(&self.handlers);
+        let Handlers { rivals, inspector, .. } = &mut *self.handlers.locked();
         // With no filter the call only asks whether the kernel knows the flag.
         if trapped.arguments[2] != 0 && rivals.len() < MOST_NAMED {
             rivals.insert(inspector.procfs().status(trapped.thread)?.text("Name").to_owned());
@@ -216,14 +217,7 @@ impl Supervisor {
             "the job was ended, since its supervisor could no longer answer its calls",
             format_args!("if that happens again, {WITHOUT_SUPERVISOR}"),
         );
-        *lock(&self.failure) = failure.err();
+        *self.failure.locked() = failure.err();
         self.interruptions.wake_keeper();
     }
-}
-
-const WITHOUT_SUPERVISOR: &str = "use --scratch or --flush drop, with --nofile, in place of --fast, \
-    --flush defer and --short-sweeps";
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,25 +8,7 @@ use unladen_host::program;
 use unladen_sys::seccomp::{Answer, Call, Trapped};
 
 use crate::inspector::{Inspector, Memory};
-use crate::setup::Limits;
-
-/// Programs that ask for the limit in order to loop up to it, librpm's front ends included.
-pub const KNOWN_SWEEPERS: [&str; 11] = [
-    "rpm",
-    "dnf",
-    "dnf-3",
-    "dnf4",
-    "dnf.real",
-    "dnf5",
-    "microdnf",
-    "yum",
-    "lsof",
-    "start-stop-daemon",
-    "xinetd",
-];
-
-/// The traditional limit, which every program copes with.
-pub const SMALLEST_TOLD: u64 = 1024;
+use crate::limits::{Limits, SMALLEST_TOLD};
 
 pub(super) struct Sweeps {
     /// Each sweeper's name, with the soft and hard limits that it has been told.

@@ -4,30 +4,19 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{is_slip, is_user, remarks};
+use super::naming::{is_typo, is_user};
+use super::remarks::{self, Severity};
 use crate::config::Config;
 use crate::filter::Filter;
 use crate::host::ThisHost;
 use crate::ini::{DEFAULT, Ini};
 use crate::load::{self, Loaded, SECTION};
-use crate::policy::Judge;
+use crate::policy::Matcher;
 use crate::problem::Problem;
 use crate::trust::writer_other_than;
 
 const BACKUP_ENDINGS: &str = "~ # .bak .old .orig .rej .save .swp .disabled .rpmnew .rpmorig .rpmsave \
     .dpkg-dist .dpkg-new .dpkg-old .ucf-dist .ucf-old";
-
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// The wrapper would refuse every request.
-    Error,
-    /// It is unsafe, or does not do what it seems to.
-    Warning,
-    /// oslo.rootwrap gives it another meaning.
-    Difference,
-}
 
 /// One thing to tell the operator.
 pub struct Finding {
@@ -178,10 +167,10 @@ impl Report {
             }
             self.filter_file(file);
         }
-        let judge = Judge::new(&loaded.filters, &config.exec_dirs, &ThisHost);
+        let matcher = Matcher::new(&loaded.filters, &config.exec_dirs, &ThisHost);
         for filter in &loaded.filters {
             let Some((file, line)) = &filter.place else {
-                if judge.find(&filter.executable).is_some() {
+                if matcher.find(&filter.executable).is_some() {
                     let text = "privsep-helper is allowed with any arguments, which is equal to full root; \
                         once it has filters of its own, set allow_privsep_helper = false";
                     self.warn(conf, None, text);
@@ -190,7 +179,7 @@ impl Report {
             };
             self.filters += 1;
             for (severity, text) in
-                remarks::on(filter).into_iter().chain(on_this_host(filter, judge))
+                remarks::on(filter).into_iter().chain(on_this_host(filter, matcher))
             {
                 self.add(severity, [Problem::new(file, *line, format!("{}: {text}", filter.name))]);
             }
@@ -216,8 +205,8 @@ impl Report {
     }
 }
 
-fn on_this_host(filter: &Filter, judge: Judge<'_>) -> impl Iterator<Item = (Severity, String)> {
-    let program = match judge.find(&filter.executable) {
+fn on_this_host(filter: &Filter, matcher: Matcher<'_>) -> impl Iterator<Item = (Severity, String)> {
+    let program = match matcher.find(&filter.executable) {
         Some(file) => writer_other_than(0, &file, false)
             .map(|why| format!("its program could be replaced: {why}")),
         None => Some(format!("its program, {}, is not installed", filter.executable)),
@@ -227,6 +216,6 @@ fn on_this_host(filter: &Filter, judge: Judge<'_>) -> impl Iterator<Item = (Seve
 }
 
 fn suggestion(written: &str, known: &[&str]) -> String {
-    let meant = known.iter().find(|known| is_slip(written, known));
+    let meant = known.iter().find(|known| is_typo(written, known));
     meant.map(|meant| format!("; is {meant} meant?")).unwrap_or_default()
 }

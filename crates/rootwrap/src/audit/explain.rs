@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ffi::OsString;
 
-use super::{is_slip, is_user, place, program_word};
+use super::naming::{is_typo, is_user, place, program_word};
 use crate::filter::{Filter, Miss, base_name};
 use crate::policy::{self, Policy, Verdict};
 
@@ -35,7 +35,7 @@ pub struct Nearest {
 /// Runs nothing.
 pub fn explain(policy: &Policy, words: &[OsString]) -> Explanation {
     let words = policy::as_bytes(words);
-    let decision = policy.judge().decide(&words);
+    let decision = policy.matcher().decide(&words);
     let verdict = decision.verdict;
     let place_of_filter = decision.filter.map(place);
     let mut explanation =
@@ -52,7 +52,7 @@ pub fn explain(policy: &Policy, words: &[OsString]) -> Explanation {
     if let Some(program) = program.filter(|_| misses.is_empty() && decision.filter.is_none()) {
         let program = String::from_utf8_lossy(base_name(program));
         let alike = policy.filters.iter().filter(|filter| {
-            is_slip(&program, &String::from_utf8_lossy(base_name(program_word(filter).as_bytes())))
+            is_typo(&program, &String::from_utf8_lossy(base_name(program_word(filter).as_bytes())))
         });
         misses
             .extend(alike.map(|filter| {

@@ -1,11 +1,23 @@
 //! What there is to say of one filter, from its text alone.
 
-use super::Severity::{self, Difference, Warning};
+use self::Severity::{Difference, Warning};
 use crate::filter::{Filter, ROOT, Rule, base_name};
 use crate::pattern::{Pattern, PatternError, translate};
 
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The wrapper would refuse every request.
+    Error,
+    /// It is unsafe, or does not do what it seems to.
+    Warning,
+    /// oslo.rootwrap gives it another meaning.
+    Difference,
+}
+
 /// With arguments of the caller's choice, each can write any file or run any command.
-const ALMIGHTY: &str = "awk bash busybox chgrp chmod chown chroot cp dash dd dnsmasq env find haproxy \
+const UNRESTRICTED: &str = "awk bash busybox chgrp chmod chown chroot cp dash dd dnsmasq env find haproxy \
     install insmod ionice ip keepalived ln mkfs mknod modprobe mount mv nice nsenter perl privsep-helper \
     python python2 python3 qemu-img rsync sed setfacl sh su sudo sysctl systemctl systemd-run tar tee \
     timeout unshare xargs zsh";
@@ -14,10 +26,10 @@ pub fn on(filter: &Filter) -> Vec<(Severity, String)> {
     let mut remarks = Vec::new();
     let mut say = |severity, text: &str| remarks.push((severity, text.to_owned()));
     let program = String::from_utf8_lossy(base_name(filter.executable.as_bytes()));
-    let is_almighty = ALMIGHTY.split(' ').any(|name| name == program);
+    let is_unrestricted = UNRESTRICTED.split(' ').any(|name| name == program);
     let takes_anything = |pattern: &Pattern| pattern.matches(b"of=/etc/shadow; id") == Ok(true);
     match &filter.rule {
-        _ if !is_almighty || filter.user != ROOT => {}
+        _ if !is_unrestricted || filter.user != ROOT => {}
         Rule::Command | Rule::Env { .. } => {
             say(Warning, &format!("{program} with any arguments is equal to full root"))
         }

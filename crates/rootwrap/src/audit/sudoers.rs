@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use super::{place, program_word};
+use super::naming::{place, program_word};
 use crate::filter::{Filter, Rule, base_name};
 use crate::pattern::Pattern;
 use crate::policy::Policy;
@@ -88,7 +88,8 @@ fn command(policy: &Policy, filter: &Filter) -> Result<String, String> {
         }
         Some(_) => return Err("sudo joins arguments, and would take them as one word too".into()),
     };
-    let program = policy.judge().find(&filter.executable).ok_or("its program is not installed")?;
+    let program =
+        policy.matcher().find(&filter.executable).ok_or("its program is not installed")?;
     let is_clear =
         |path: &&str| path.starts_with('/') && is_plain(path) && !path.contains([':', '=']);
     let path = program

@@ -17,7 +17,7 @@ const METHODS: &str = r#"["cancel_timer","handle_timeout","prepare_timer","reset
 
 /// One command.
 #[derive(Debug, PartialEq)]
-pub struct Order {
+pub struct BatchCommand {
     pub words: Vec<OsString>,
     pub stdin: Vec<u8>,
 }
@@ -29,9 +29,9 @@ pub enum Call {
     Create,
     AcceptConnection,
     Shutdown,
-    One(Order),
+    One(BatchCommand),
     Batch {
-        orders: Vec<Order>,
+        commands: Vec<BatchCommand>,
         keep_going: bool,
     },
 }
@@ -71,15 +71,16 @@ impl Request {
             "shutdown" => Call::Shutdown,
             "run_one_command" => {
                 let (words, stdin) = both()?;
-                Call::One(Order::new(words, stdin, &mut words_left)?)
+                Call::One(BatchCommand::new(words, stdin, &mut words_left)?)
             }
             "run_commands" => {
-                let (orders, keep_going) = both()?;
-                let orders = json::list(orders, MOST_COMMANDS, "commands")?.into_iter();
-                let orders = orders.map(|order| Order::parse(order, &mut words_left));
+                let (commands, keep_going) = both()?;
+                let commands = json::list(commands, MOST_COMMANDS, "commands")?.into_iter();
+                let commands =
+                    commands.map(|command| BatchCommand::parse(command, &mut words_left));
                 let keep_going =
                     keep_going.map_or(Ok(false), |raw| json::parse(raw, "a boolean"))?;
-                Call::Batch { orders: orders.collect::<Result<_, _>>()?, keep_going }
+                Call::Batch { commands: commands.collect::<Result<_, _>>()?, keep_going }
             }
             _ => return Err(format!("there is no method {method:.60}")),
         };
@@ -87,7 +88,7 @@ impl Request {
     }
 }
 
-impl Order {
+impl BatchCommand {
     fn new(words: Raw<'_>, stdin: Option<Raw<'_>>, words_left: &mut usize) -> Result<Self, String> {
         let words = json::list(words, *words_left, "words")?;
         *words_left -= words.len();
@@ -118,34 +119,35 @@ impl Order {
         json::write_list(out, &self.words, |out, word| json::write_text(out, word.as_bytes()))
     }
 
-    pub fn write(out: &mut dyn Write, order: &Self) -> io::Result<()> {
+    pub fn write(out: &mut dyn Write, command: &Self) -> io::Result<()> {
         out.write_all(br#"{"argv":"#)?;
-        order.write_words(out)?;
+        command.write_words(out)?;
         out.write_all(br#","stdin":"#)?;
-        json::write_text(out, &order.stdin)?;
+        json::write_text(out, &command.stdin)?;
         out.write_all(b"}")
     }
 }
 
 /// A batch as JSON Lines.
-pub fn parse_lines(text: &[u8]) -> Result<Vec<Order>, String> {
-    if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-        return Err("it is UTF-16; save it as UTF-8".into());
+pub fn parse_lines(text: &[u8]) -> Result<Vec<BatchCommand>, String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(text);
+    if is_malformed {
+        return Err("it is not UTF-8; save it as UTF-8".into());
     }
-    let lines = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n');
-    let mut orders = Vec::new();
+    let lines = text.lines().map(str::as_bytes);
+    let mut commands = Vec::new();
     let mut words_left = MOST_WORDS;
     for (number, line) in (1u64..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
-        let order = match serde_json::from_slice(line) {
-            _ if orders.len() == MOST_COMMANDS => {
+        let command = match serde_json::from_slice(line) {
+            _ if commands.len() == MOST_COMMANDS => {
                 Err(format!("a batch has at most {MOST_COMMANDS} commands"))
             }
-            Ok(raw) => Order::parse(raw, &mut words_left),
+            Ok(raw) => BatchCommand::parse(raw, &mut words_left),
             Err(error) => Err(format!("it is not one JSON value, from column {}", error.column())),
         };
-        orders.push(order.map_err(|why| format!("line {number}: {why}"))?);
+        commands.push(command.map_err(|why| format!("line {number}: {why}"))?);
     }
-    Ok(orders)
+    Ok(commands)
 }
 
 pub enum Reply {
@@ -224,7 +226,7 @@ mod tests {
     #[test]
     fn arguments_may_be_given_by_keyword() {
         let call = |json: &str| Request::parse(json.as_bytes()).map(|request| request.call);
-        let cat = || Order { words: vec!["cat".into()], stdin: "x".into() };
+        let cat = || BatchCommand { words: vec!["cat".into()], stdin: "x".into() };
         assert_eq!(call(r#"["1", "run_one_command", [["cat"], "x"], {}]"#), Ok(Call::One(cat())));
         assert_eq!(
             call(r#"["1", "run_one_command", [["cat"]], {"stdin": "x"}]"#),
@@ -234,7 +236,7 @@ mod tests {
             call(
                 r#"["1", "run_commands", [[{"argv": ["cat"], "stdin": "x"}]], {"keep_going": true}]"#
             ),
-            Ok(Call::Batch { orders: vec![cat()], keep_going: true })
+            Ok(Call::Batch { commands: vec![cat()], keep_going: true })
         );
         assert!(call(r#"["1", "run_one_command", [["cat"]], {"env": {}}]"#).is_err());
         assert!(call(&"[".repeat(1_000_000)).is_err());
@@ -244,14 +246,15 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_batch_reads_back_however_it_is_saved(orders: Vec<(Vec<u8>, Vec<u8>)>, end in "\n|\r\n| \n\n") {
-            let order = |(word, stdin)| Order { words: vec![OsString::from_vec(word)], stdin };
-            let (orders, mut text): (Vec<_>, _) = (orders.into_iter().map(order).collect(), Vec::from("\u{feff}"));
-            for order in &orders {
-                Order::write(&mut text, order).unwrap();
+        fn a_batch_reads_back_however_it_is_saved(commands: Vec<(Vec<u8>, Vec<u8>)>, end in "\n|\r\n| \n\n") {
+            let command = |(word, stdin)| BatchCommand { words: vec![OsString::from_vec(word)], stdin };
+            let commands: Vec<_> = commands.into_iter().map(command).collect();
+            let mut text = Vec::from("\u{feff}");
+            for command in &commands {
+                BatchCommand::write(&mut text, command).unwrap();
                 text.extend(end.bytes());
             }
-            prop_assert_eq!(parse_lines(&text), Ok(orders));
+            prop_assert_eq!(parse_lines(&text), Ok(commands));
         }
 
         #[test]

@@ -11,7 +11,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use rustix::stdio::{stderr, stdin, stdout};
 use unladen_sys::reason;
 
-use super::calls::{self, Order, Reply};
+use super::calls::{self, BatchCommand, Reply};
 use super::{frames, json, service};
 use crate::program::{self, FAILED, NO_COMMAND, Refusal};
 use crate::run::Outcome;
@@ -48,10 +48,10 @@ fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
 }
 
 fn one(socket: &OsStr, words: &[OsString]) -> Result<u8, Refusal> {
-    let order = Order { words: words.into(), stdin: Vec::new() };
+    let command = BatchCommand { words: words.into(), stdin: Vec::new() };
     let mut outcomes = ask(socket, false, |out| {
         out.write_all(br#"[null,"run_one_command",["#)?;
-        order.write_words(out)?;
+        command.write_words(out)?;
         out.write_all(b"],{}]")
     })?;
     let outcome =
@@ -63,17 +63,17 @@ fn one(socket: &OsStr, words: &[OsString]) -> Result<u8, Refusal> {
 
 fn batch(socket: &OsStr, keep_going: bool) -> Result<u8, Refusal> {
     let mut text = Vec::new();
-    let orders = match io::stdin().take(frames::LARGEST + 1).read_to_end(&mut text) {
+    let commands = match io::stdin().take(frames::LARGEST + 1).read_to_end(&mut text) {
         Ok(size) if size as u64 <= frames::LARGEST => calls::parse_lines(&text),
         Ok(_) => Err(format!("it is over {} MiB", frames::LARGEST >> 20)),
         Err(error) => Err(reason(error)),
     };
     let unread =
         |why| Refusal::new(NO_COMMAND, format!("nothing was run, for a fault in the batch: {why}"));
-    let orders = orders.map_err(unread)?;
+    let commands = commands.map_err(unread)?;
     let outcomes = ask(socket, true, |out| {
         out.write_all(br#"[null,"run_commands",["#)?;
-        json::write_list(out, &orders, Order::write)?;
+        json::write_list(out, &commands, BatchCommand::write)?;
         write!(out, ",{keep_going}],{{}}]")
     })?;
     let mut out = BufWriter::new(io::stdout().lock());

@@ -1,17 +1,18 @@
-//! Checking and running what a client has ordered.
+//! Checking and running the commands that a client sends.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::calls::{Order, Reply};
+use super::calls::{BatchCommand, Reply};
 use super::server::Server;
 use super::{frames, supervise};
 use crate::native::{self, Begun};
 use crate::policy::{self, Allowed, Policy};
 use crate::program::{self, FAILED, NO_EXECUTABLE, Refusal};
+use crate::python_text::shown;
 use crate::run::{self, Outcome, Work};
-use crate::syslog::{Level, shown};
+use crate::syslog::Level;
 
 /// For all the output of one request.
 const MOST_OUTPUT: usize = frames::LARGEST as usize;
@@ -25,29 +26,29 @@ pub struct Executor<'a> {
 
 impl Executor<'_> {
     /// Without `streams`, the command gets pipes.
-    pub fn one(self, order: &Order, streams: Option<[OwnedFd; 3]>) -> Reply {
+    pub fn one(self, command: &BatchCommand, streams: Option<[OwnedFd; 3]>) -> Reply {
         let policy = self.server.policy();
-        match self.server.busy(|| self.run(&policy, order, streams, MOST_OUTPUT)) {
+        match self.server.busy(|| self.run(&policy, command, streams, MOST_OUTPUT)) {
             Ok(outcome) => Reply::One(outcome),
             Err(refusal) if refusal.status == FAILED => Reply::Failed(refusal.lines.concat()),
             Err(refusal) => Reply::One(self.refused(refusal)),
         }
     }
 
-    pub fn batch(self, orders: &[Order], keep_going: bool) -> Reply {
+    pub fn batch(self, commands: &[BatchCommand], keep_going: bool) -> Reply {
         let policy = self.server.policy();
         self.server.busy(|| {
-            let refusal = |order| self.check(&policy, order).err().map(|why| self.refused(why));
-            let mut outcomes: Vec<_> = orders.iter().map(refusal).collect();
+            let refusal = |command| self.check(&policy, command).err().map(|why| self.refused(why));
+            let mut outcomes: Vec<_> = commands.iter().map(refusal).collect();
             let mut goes_on = outcomes.iter().all(Option::is_none);
             let mut room = MOST_OUTPUT;
-            for (order, place) in orders.iter().zip(&mut outcomes) {
+            for (command, place) in commands.iter().zip(&mut outcomes) {
                 if !goes_on || self.caller.is_some_and(supervise::has_hung_up) {
                     break;
                 }
                 // This checks again, since an earlier command may have moved a link or a process.
                 let outcome =
-                    self.run(&policy, order, None, room).unwrap_or_else(|why| self.refused(why));
+                    self.run(&policy, command, None, room).unwrap_or_else(|why| self.refused(why));
                 room = room.saturating_sub(outcome.stdout.len() + outcome.stderr.len());
                 goes_on = keep_going || outcome.status == 0;
                 *place = Some(outcome);
@@ -56,11 +57,11 @@ impl Executor<'_> {
         })
     }
 
-    fn check(self, policy: &Policy, order: &Order) -> Result<Allowed, Refusal> {
-        program::authorize(policy, &order.words).inspect_err(|refusal| {
+    fn check(self, policy: &Policy, command: &BatchCommand) -> Result<Allowed, Refusal> {
+        program::authorize(policy, &command.words).inspect_err(|refusal| {
             self.server.syslog(policy).send(Level::Warning, || match refusal.status {
                 NO_EXECUTABLE => {
-                    let words = policy::as_bytes(&order.words).join(&b' ');
+                    let words = policy::as_bytes(&command.words).join(&b' ');
                     format!("Executable not found for: {}", shown(&words))
                 }
                 _ => refusal.lines[0].clone(),
@@ -79,11 +80,11 @@ impl Executor<'_> {
     fn run(
         self,
         policy: &Policy,
-        order: &Order,
+        command: &BatchCommand,
         streams: Option<[OwnedFd; 3]>,
         room: usize,
     ) -> Result<Outcome, Refusal> {
-        let allowed = self.check(policy, order)?;
+        let allowed = self.check(policy, command)?;
         self.server.syslog(policy).executing(&allowed);
         let start = |mut command: Command| {
             let stream = |n: usize| {
@@ -109,6 +110,6 @@ impl Executor<'_> {
             },
         };
         drop(streams);
-        supervise::until_done(child, &order.stdin, room, self.caller).map_err(failed)
+        supervise::until_done(child, &command.stdin, room, self.caller).map_err(failed)
     }
 }

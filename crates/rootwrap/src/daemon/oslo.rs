@@ -100,8 +100,8 @@ impl Oslo {
 fn answer(server: &Server<'_>, call: Call) -> Reply {
     let executor = Executor { server, caller: None };
     match call {
-        Call::One(order) => executor.one(&order, None),
-        Call::Batch { orders, keep_going } => executor.batch(&orders, keep_going),
+        Call::One(command) => executor.one(&command, None),
+        Call::Batch { commands, keep_going } => executor.batch(&commands, keep_going),
         Call::Shutdown => {
             server.stop();
             Reply::Nothing

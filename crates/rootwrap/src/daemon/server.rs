@@ -32,7 +32,7 @@ const FILES_PER_CONNECTION: u64 = 4;
 const SPARE_FILES: u64 = 64;
 const MOST_CONNECTIONS: u64 = 4096;
 /// How long a stopping daemon waits for a client that does not read its reply.
-const REPLY_PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const BRIEFLY: Duration = Duration::from_millis(10);
 
 /// The part in which the two kinds of daemon differ.
@@ -191,7 +191,7 @@ impl<'a> Server<'a> {
                 "it has its limit of {most} connections; raise its open-files limit and rlimit_nofile"
             )));
         }
-        stream.set_write_timeout(Some(REPLY_PATIENCE)).map_err(failed)
+        stream.set_write_timeout(Some(REPLY_TIMEOUT)).map_err(failed)
     }
 
     /// The next connection, or `None` when it is time to stop.

@@ -21,20 +21,19 @@ use super::server::{Peer, Protocol, Server};
 
 /// The first byte.
 pub const VERSION: u8 = 1;
-const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The socket from systemd, if that is what started us.
 pub fn activated() -> io::Result<Option<UnixListener>> {
-    let variable = |name| std::env::var(name).unwrap_or_default();
-    if variable("LISTEN_PID") != std::process::id().to_string() {
-        return Ok(None);
-    }
-    let listener =
-        unladen_sys::descriptors::adopt(3).map(UnixListener::from).ok().filter(|socket| {
-            let listens = socket_type(socket) == Ok(SocketType::STREAM)
-                && socket_acceptconn(socket) == Ok(true);
-            variable("LISTEN_FDS") == "1" && listens && socket.local_addr().is_ok()
-        });
+    let mut sockets = match unladen_sys::descriptors::activated() {
+        Ok(sockets) if sockets.is_empty() => return Ok(None),
+        sockets => sockets.unwrap_or_default(),
+    };
+    let listener = sockets.pop().map(UnixListener::from).filter(|socket| {
+        let listens =
+            socket_type(socket) == Ok(SocketType::STREAM) && socket_acceptconn(socket) == Ok(true);
+        sockets.is_empty() && listens && socket.local_addr().is_ok()
+    });
     let why =
         "systemd must pass one Unix socket: give the socket unit ListenStream=PATH and Accept=no";
     listener.map(Some).ok_or_else(|| io::Error::other(why))
@@ -88,7 +87,7 @@ impl Protocol for Service {
     }
 
     fn converse(&self, peer: &Peer<'_>) -> io::Result<()> {
-        peer.stream.set_read_timeout(Some(REQUEST_PATIENCE))?;
+        peer.stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
         let Some(streams) = receive_streams(&peer.stream)? else {
             let why = "nothing was run: the service is stopping or short of descriptors, or this is not its client";
             return peer.reply(&Reply::BadRequest(why.into()));
@@ -96,10 +95,10 @@ impl Protocol for Service {
         let executor = Executor { server: peer.server, caller: Some(peer.stream.as_fd()) };
         let request = Request::parse(&peer.receive()?);
         peer.reply(&match request.map(|request| request.call) {
-            Ok(Call::One(order)) => executor.one(&order, Some(streams)),
-            Ok(Call::Batch { orders, keep_going }) => {
+            Ok(Call::One(command)) => executor.one(&command, Some(streams)),
+            Ok(Call::Batch { commands, keep_going }) => {
                 drop(streams);
-                executor.batch(&orders, keep_going)
+                executor.batch(&commands, keep_going)
             }
             Ok(_) => Reply::BadRequest("the service only runs commands".into()),
             Err(why) => Reply::BadRequest(why),

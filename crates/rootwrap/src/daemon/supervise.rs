@@ -61,7 +61,8 @@ pub fn until_done(
         is_ready(exit, PollFlags::IN, GRACE);
         let _ = kill_process_group(pid, Signal::KILL);
     }
-    let (ending, [stdout, stderr]) = (Outcome::of(child.wait()?), output?);
+    let ending = Outcome::of(child.wait()?);
+    let [stdout, stderr] = output?;
     Ok(Outcome { stdout, stderr, ..ending })
 }
 

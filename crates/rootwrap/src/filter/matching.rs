@@ -6,7 +6,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::{Filter, ROOT, Rule, ip};
+use super::definition::{Filter, ROOT, Rule};
+use super::ip;
 use crate::host::Host;
 use crate::pattern::{LimitReached, Pattern};
 
@@ -66,7 +67,7 @@ impl<'a> Match<'a> {
 }
 
 impl Filter {
-    pub fn judge<'a>(&self, words: &'a [&'a [u8]], host: &dyn Host) -> Result<Match<'a>, Miss> {
+    pub fn matches<'a>(&self, words: &'a [&'a [u8]], host: &dyn Host) -> Result<Match<'a>, Miss> {
         let [program, arguments @ ..] = words else { return Err(Miss::OtherProgram) };
         match &self.rule {
             Rule::Command if self.is_named(program) => Ok(Match::of(arguments)),

@@ -6,7 +6,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Filter, ROOT, Rule, ip};
+use super::definition::{Filter, ROOT, Rule};
+use super::ip;
 use crate::host::Host;
 use crate::pattern::Pattern;
 
@@ -32,7 +33,7 @@ impl Filter {
                     .filter(|tail| !tail.is_empty() && may_match(patterns));
             }
             Rule::IpNetnsExec if self.user == ROOT => {
-                return self.judge(words, host).ok().map(|found| found.tail);
+                return self.matches(words, host).ok().map(|found| found.tail);
             }
             Rule::RegExp(patterns) => patterns.len() == words.len() && may_match(patterns),
             Rule::Path(fields) => {
@@ -49,6 +50,6 @@ impl Filter {
             }
             _ => false,
         };
-        (may || self.judge(words, host).is_ok()).then_some(&[])
+        (may || self.matches(words, host).is_ok()).then_some(&[])
     }
 }

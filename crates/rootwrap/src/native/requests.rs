@@ -101,7 +101,8 @@ fn family(is_ipv6: bool) -> AddressFamily {
 }
 
 fn address(socket: &Socket, address: &Address<'_>, is_new: bool) -> io::Result<AddressMessage> {
-    let (mut message, (local, length)) = (AddressMessage::default(), address.prefix);
+    let mut message = AddressMessage::default();
+    let (local, length) = address.prefix;
     message.header.family = family(local.is_ipv6());
     message.header.prefix_len = length;
     message.header.index = socket.link(address.device)?.index;

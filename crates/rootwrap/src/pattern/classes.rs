@@ -1,6 +1,6 @@
 //! Sets of characters, as members of a bracketed class for fancy-regex.
 
-use super::{PatternError, UNDECODABLE};
+use super::limits::{PatternError, UNDECODABLE};
 
 const BLANKS: &str = r"\x09-\x0d\x1c-\x20\x{85}\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}";
 

@@ -1,6 +1,7 @@
 //! A filter's regular expression for one word.
 
 mod classes;
+mod limits;
 #[cfg(test)]
 mod tests;
 mod translate;
@@ -9,14 +10,12 @@ use std::sync::OnceLock;
 
 use fancy_regex::{Regex, RegexBuilder};
 
-pub use self::translate::{PatternError, Translation, translate};
+pub use self::limits::PatternError;
+use self::limits::UNDECODABLE;
+pub use self::translate::{Translation, translate};
 
 const MOST_STEPS: usize = 1_000_000;
 const SPECIAL: &[char] = &['\\', '^', '$', '*', '+', '?', '{', '[', '|', '(', ')'];
-
-/// Python gives each byte that is not UTF-8 a surrogate, which a Rust string cannot hold. This is
-/// the next character above them, and [`classes`] sees to it that no pattern tells the two apart.
-const UNDECODABLE: char = '\u{e000}';
 
 #[derive(Debug)]
 pub struct Pattern {

@@ -1,3 +1,5 @@
+//! Patterns mean what they do in Python.
+
 use proptest::prelude::*;
 
 use super::*;

@@ -4,20 +4,9 @@
 //! on as it stands: each construct is recognised and written out anew, or is a [`PatternError`].
 
 use super::classes;
+use super::limits::{DEEPEST, PatternError};
 
-const DEEPEST: usize = 24;
 const MOST_REPEATS: usize = 10_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PatternError {
-    /// Python does not compile it either.
-    #[error("it is not a valid pattern: {0}")]
-    Invalid(&'static str),
-    #[error("unladen does not take {0}")]
-    Unsupported(&'static str),
-    #[error("it is too large, or nested over {DEEPEST} deep")]
-    TooLarge,
-}
 
 #[derive(Debug, Default)]
 pub struct Translation {

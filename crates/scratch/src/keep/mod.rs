@@ -7,11 +7,11 @@
 
 mod aside;
 mod fingerprint;
+mod locks;
 mod path;
 mod policy;
 mod staging;
 mod temporary;
-mod turn;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -19,12 +19,12 @@ use std::path::Path;
 use unladen_host::user::{User, with_rights_of};
 use unladen_host::{Context, Error, Result};
 
+use self::locks::PathLocks;
 pub(crate) use self::path::KeptPath;
 use self::policy::{Action, Reason};
 pub use self::policy::{Doubt, JobResult};
 use self::staging::{Source, Staged, Stager};
 pub(crate) use self::temporary::Temporary;
-use self::turn::Turn;
 use crate::layer::Layer;
 use crate::report::Report;
 use crate::settings::Settings;
@@ -97,12 +97,12 @@ fn carry_out(
         // What could not be written back during the copy may have been read as zeroes.
         errors.extend(layers.iter().try_for_each(Layer::check_writes).err());
     }
-    let turn = match errors.is_empty() {
-        true => take_turn(&mut tasks, job).map_err(|error| errors.push(error)).ok(),
+    let held = match errors.is_empty() {
+        true => lock_and_check(&mut tasks, job).map_err(|error| errors.push(error)).ok(),
         false => None,
     };
 
-    if turn.is_some() {
+    if held.is_some() {
         for task in tasks {
             let path = &task.kept.path;
             let finished = task.finish(&mut outcome, report);
@@ -115,7 +115,7 @@ fn carry_out(
             errors.push(not_kept(staged.path, cause));
         }
     }
-    drop(turn);
+    drop(held);
     outcome.is_stranded = !errors.is_empty();
     report.errors.append(&mut errors);
     let finished = stager.finish_parents();
@@ -127,9 +127,10 @@ fn carry_out(
 }
 
 /// Copying takes time, so the real paths are checked again once nobody else may replace them.
-fn take_turn(tasks: &mut [Task<'_>], job: JobResult) -> Result<Turn> {
+fn lock_and_check(tasks: &mut [Task<'_>], job: JobResult) -> Result<PathLocks> {
     let staged = tasks.iter().filter_map(|task| task.staged.as_ref());
-    let turn = Turn::take(&Vec::from_iter(staged.map(|s| (s.path, s.temporary.parent.clone()))))?;
+    let held =
+        PathLocks::take(&Vec::from_iter(staged.map(|s| (s.path, s.temporary.parent.clone()))))?;
     let reason =
         if job == JobResult::Failed { Reason::JobFailed } else { Reason::ChangedMeanwhile };
     for task in tasks.iter_mut() {
@@ -142,7 +143,7 @@ fn take_turn(tasks: &mut [Task<'_>], job: JobResult) -> Result<Turn> {
     if tasks.iter().any(|task| task.action.reason() == Some(Reason::ChangedMeanwhile)) {
         tasks.iter_mut().for_each(|task| task.action = task.action.hindered(Reason::OtherPath));
     }
-    Ok(turn)
+    Ok(held)
 }
 
 impl Task<'_> {

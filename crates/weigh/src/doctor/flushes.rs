@@ -17,14 +17,14 @@ use crate::units::seconds;
 const NEGLIGIBLE_SECONDS: f64 = 50e-6;
 /// How long new flushes are started for, and how long all of them are waited for.
 const LONGEST_SECONDS: f64 = 0.5;
-const PATIENCE: f64 = LONGEST_SECONDS + 1.0;
+const TIMEOUT: f64 = LONGEST_SECONDS + 1.0;
 
 pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     let attempt = format!("cannot time flushes in {}", directory.display());
     if unladen_job::has_outer_run() {
         return Err("an outer run may be skipping them").advise(attempt, "start doctor outside it");
     }
-    let times = try_within(PATIENCE, &attempt, || {
+    let times = try_within(TIMEOUT, &attempt, || {
         measure(directory).advise(&attempt, "choose another with --dir")
     })?;
     let path = directory.display().to_string();
@@ -36,10 +36,9 @@ pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
                 format!("the median of {}, with the slowest {}", times.len(), seconds(slowest));
             (usual, format!("flushing 4 KiB in {path} takes {}: {spread}", seconds(usual)))
         }
-        None => (
-            PATIENCE - LONGEST_SECONDS,
-            format!("flushing 4 KiB in {path} has taken over a second"),
-        ),
+        None => {
+            (TIMEOUT - LONGEST_SECONDS, format!("flushing 4 KiB in {path} has taken over a second"))
+        }
     };
     let advice = "only jobs that flush often gain, and unladen weigh shows which do";
     let finding = Finding {

@@ -19,16 +19,16 @@ const SECONDS_FOR_ALL: f64 = 1.3;
 
 pub(super) fn check() -> Result<Outcome, Error> {
     let programs = within(0.4, "cannot look for rootwrap", || Ok(installed()))?;
-    let patience = SECONDS_FOR_ALL / programs.len().clamp(1, MOST_PROGRAMS) as f64;
+    let timeout = SECONDS_FOR_ALL / programs.len().clamp(1, MOST_PROGRAMS) as f64;
     let mut outcome = Outcome::default();
     for (name, path) in programs.into_iter().take(MOST_PROGRAMS) {
         let attempt = format!("cannot time {}", path.display());
         // With no command it loads its modules, refuses, and runs nothing.
         let start = || time(|| silent(&path).status()).advise(&attempt, "check its #! line");
         let (how_long, time) =
-            match try_within(patience, &attempt, || repeat(3, patience / 4.0, start)) {
+            match try_within(timeout, &attempt, || repeat(3, timeout / 4.0, start)) {
                 Ok(Some(times)) => (seconds(median(&times)), median(&times)),
-                Ok(None) => (format!("over {}", seconds(patience)), patience),
+                Ok(None) => (format!("over {}", seconds(timeout)), timeout),
                 Err(error) => {
                     outcome.facts.push(error.to_string());
                     outcome.is_inconclusive = true;

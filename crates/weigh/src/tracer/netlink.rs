@@ -13,7 +13,7 @@ pub(super) type Peek<'a> = &'a dyn Fn(u64) -> Option<u64>;
 pub(super) const SOCKETCALL_SOCKET: u64 = 1;
 
 /// How many calls that are no part of a dump are sat through.
-const PATIENCE: u32 = 64;
+const TIMEOUT: u32 = 64;
 
 /// The length of the message that ends a dump: a header and an error number.
 const DONE_BYTES: u64 = 20;
@@ -62,7 +62,7 @@ pub(super) fn opens_routing_socket(invocation: &Invocation) -> bool {
 
 impl Watch {
     pub fn is_over(&self) -> bool {
-        (self.sockets.is_empty() && self.call.is_none()) || self.idle_calls > PATIENCE
+        (self.sockets.is_empty() && self.call.is_none()) || self.idle_calls > TIMEOUT
     }
 
     pub fn entering(&mut self, call: Option<Invocation>, now: f64, peek: Peek<'_>) {

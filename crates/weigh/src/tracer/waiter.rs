@@ -68,12 +68,12 @@ impl Waiter {
             } else if (tasks == 0 || since.elapsed() > LONGEST_SLEEP) && !trace::is_any_left() {
                 return None;
             }
-            let patience = if self.owes_search { self.rest_left(tasks) } else { LONGEST_SLEEP };
+            let timeout = if self.owes_search { self.rest_left(tasks) } else { LONGEST_SLEEP };
             let mut named = None;
-            while polls && named.is_none() && since.elapsed() < LONGEST_POLL.min(patience) {
-                named = trace::await_news(Duration::ZERO);
+            while polls && named.is_none() && since.elapsed() < LONGEST_POLL.min(timeout) {
+                named = trace::await_event(Duration::ZERO);
             }
-            let named = named.or_else(|| trace::await_news(patience));
+            let named = named.or_else(|| trace::await_event(timeout));
             self.owes_search = true;
             if let Some(found) = named.and_then(|task| trace::take_change(Some(task))) {
                 break found;

@@ -13,11 +13,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use unladen_host::sync::Lock;
 
 pub use self::ram::{Ram, kept_for_the_hot};
-use super::Source;
 use super::blocks::{Blocks, relative};
-use super::medium::{Medium, Shelf};
-use super::memory::MemoryShelf;
-use super::unnamed::{FileShelf, UnnamedFile};
+use super::interface::Source;
+use super::medium::{Allocation, Medium};
+use super::memory::MemoryAllocation;
+use super::unnamed::{FileAllocation, UnnamedFile};
 
 pub struct Tiered {
     pub ram: Arc<Ram>,
@@ -29,18 +29,18 @@ impl Medium for Tiered {
         true
     }
 
-    fn shelf(&self, start: u64) -> io::Result<Box<dyn Shelf>> {
+    fn allocate(&self, start: u64) -> io::Result<Box<dyn Allocation>> {
         let tiers = Tiers {
             ram: self.ram.clone(),
             place: None,
-            memory: MemoryShelf::default(),
-            file: self.spill.file_shelf(start),
+            memory: MemoryAllocation::default(),
+            file: self.spill.file_allocation(start),
             resident: Blocks::NONE,
             dirty: Blocks::NONE,
             on_file: Blocks::NONE,
             touched: Blocks::NONE,
         };
-        Ok(Box::new(TieredShelf { ram: self.ram.clone(), tiers: Arc::new(Mutex::new(tiers)) }))
+        Ok(Box::new(TieredAllocation { ram: self.ram.clone(), tiers: Arc::new(Mutex::new(tiers)) }))
     }
 
     fn prefetch(&self, range: Range<u64>) {
@@ -53,8 +53,8 @@ struct Tiers {
     ram: Arc<Ram>,
     /// Its place on the clock's ring, while it has blocks that are resident or touched.
     place: Option<u64>,
-    memory: MemoryShelf,
-    file: FileShelf,
+    memory: MemoryAllocation,
+    file: FileAllocation,
     resident: Blocks,
     /// Resident, and newer than the file.
     dirty: Blocks,
@@ -109,12 +109,12 @@ impl Drop for Tiers {
     }
 }
 
-struct TieredShelf {
+struct TieredAllocation {
     ram: Arc<Ram>,
     tiers: Arc<Mutex<Tiers>>,
 }
 
-impl TieredShelf {
+impl TieredAllocation {
     /// Counts a use of `blocks`, and brings into memory those that have earned it.
     fn touch(&self, blocks: Blocks, overwritten: Blocks) -> io::Result<MutexGuard<'_, Tiers>> {
         let mut tiers = self.tiers.locked();
@@ -141,7 +141,7 @@ impl TieredShelf {
     }
 }
 
-impl Shelf for TieredShelf {
+impl Allocation for TieredAllocation {
     fn read(&mut self, at: usize, into: &mut [u8]) -> io::Result<()> {
         let bytes = at..at + into.len();
         let blocks = Blocks::touching(&bytes);

@@ -1,3 +1,5 @@
+//! What is decided for each kind of host.
+
 use super::*;
 use crate::plan::Scratch;
 use crate::setup::OuterSupervisor;

@@ -1,4 +1,4 @@
-//! Having runs take turns, so that none replaces a path between another's check and its exchange.
+//! Locking kept paths, so that no run replaces a path between another's check and its exchange.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use unladen_host::{Error, Result};
 use unladen_sys::locks;
 
-/// A turn is as long as a walk over the old versions, so a run that takes more has been stopped.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// They are held for a walk over the old versions, so a run that takes more has been stopped.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Ends when it is dropped.
-pub(super) struct Turn(Vec<(Rc<OwnedFd>, u64)>);
+/// Released when it is dropped.
+pub(super) struct PathLocks(Vec<(Rc<OwnedFd>, u64)>);
 
-impl Turn {
+impl PathLocks {
     /// Each path comes with its open directory.
     ///
     /// A directory can have only shared locks. So we take those and then look for another holder:
@@ -23,15 +23,15 @@ impl Turn {
     pub fn take(paths: &[(&Path, Rc<OwnedFd>)]) -> Result<Self> {
         let began = Instant::now();
         loop {
-            let turn =
+            let held =
                 Self(paths.iter().map(|(path, parent)| (parent.clone(), key(path))).collect());
-            let busy = turn.0.iter().position(|(parent, key)| {
+            let busy = held.0.iter().position(|(parent, key)| {
                 locks::share(parent.as_fd(), *key).is_ok()
                     && locks::is_held_by_another(parent.as_fd(), *key).unwrap_or(false)
             });
-            let Some(busy) = busy else { return Ok(turn) };
-            drop(turn);
-            if began.elapsed() > PATIENCE {
+            let Some(busy) = busy else { return Ok(held) };
+            drop(held);
+            if began.elapsed() > TIMEOUT {
                 let path = paths[busy].0.display();
                 return Err(Error::new(format_args!("another run is still replacing {path}"))
                     .way_out("continue or end that one"));
@@ -41,7 +41,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for PathLocks {
     fn drop(&mut self) {
         self.0.iter().for_each(|(parent, key)| locks::release(parent.as_fd(), *key));
     }

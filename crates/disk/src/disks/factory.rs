@@ -9,13 +9,15 @@ use unladen_host::{Context, Result, refuse_if};
 use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
+use super::disk::Disk;
+use super::file_id;
 use super::format::{Formatter, copy_image};
-use super::{Disk, Tenant, file_id};
+use super::tenants::Tenant;
 use crate::config::{Storage, StoreKind};
 use crate::notices::Notices;
 use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile};
 
-pub struct Maker {
+pub struct Factory {
     /// The server's.
     pub quota: Quota,
     pub ram: Option<Arc<Ram>>,
@@ -29,7 +31,7 @@ pub struct Maker {
     base: Option<Arc<Base>>,
 }
 
-impl Maker {
+impl Factory {
     pub fn new(storage: &Storage, signals: Inherited, notices: &Notices) -> Result<Self> {
         let base = storage.base.as_deref().map(open_base).transpose()?;
         let base_size = base.as_ref().map_or(0, |base| base.size());

@@ -1,0 +1,12 @@
+//! The most that a peer may send, and the error for input that cannot be followed.
+
+/// The most bytes that one read or write may carry.
+pub const LARGEST_PAYLOAD: u64 = 32 << 20;
+
+/// The most bytes in an export's name, or in any other string.
+pub const LONGEST_STRING: usize = 4096;
+
+/// Input after which the stream cannot be followed, so that the connection must end.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Violation(pub(crate) &'static str);
