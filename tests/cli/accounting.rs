@@ -17,83 +17,113 @@ print(*struct.unpack("I", fcntl.ioctl(os.open(sys.argv[1], 0), 0xB704, bytes(4))
 cases! {
     #[needs(Root, UserNamespaces, PYTHON)]
     fn a_job_that_uses_up_its_signals_starves_another_only_without_it(sh: &Shell) {
-        for (option, expected) in [("", "100 0"), ("--own-accounting", "100 100")] {
-            sh.prints(
-                &format!(
-                    r#"cp $FIXTURES/queue_signals.py .; rm -f a hold; mkfifo hold; ulimit -i 100
-                    job() {{ unladen run {option} --user $((1900000000 + $$)) -- python3 queue_signals.py; }}
-                    job <hold >a & exec 7>hold; await test -s a; cat a; job; exec 7>&-; wait"#
-                ),
-                expected,
-            );
+        for (option, queued_by_the_second) in [("", 0), ("--own-accounting", 100)] {
+            sh.passes(&format!(
+                r#"cp $FIXTURES/queue_signals.py .
+                rm -f a hold
+                mkfifo hold
+                ulimit -i 100
+                job() {{ unladen run {option} --user $((1900000000 + $$)) -- python3 queue_signals.py; }}
+                job <hold >a &
+                exec 7>hold
+                await test -s a
+                expect 'signals that the first job can queue' 100 "$(cat a)"
+                expect 'signals that the second can queue' {queued_by_the_second} "$(job)"
+                exec 7>&-
+                wait $!"#
+            ));
         }
     }
 
     #[needs(Root, UserNamespaces, Tool("sudo"))]
     fn files_keep_their_owners_and_sudo_changes_user(sh: &Shell) {
-        let job = "sh -ec 'id -u; stat -c %u:%g f; sudo -n chown 77:88 f; sudo -n id -u'";
-        let script = format!("{SUDOERS}; touch f; chown 12:34 f; unladen run --own-accounting --user nobody -- {job}");
-        sh.prints(&format!("{script}; stat -c %u:%g f"), "65534 12:34 0 77:88").is_silent();
+        sh.passes(&format!(
+            r#"{SUDOERS}
+            touch f
+            chown 12:34 f
+            run='unladen run --own-accounting --user nobody --'
+            expect 'the job is the user' 65534 "$($run id -u)"
+            expect 'it sees the real owner' 12:34 "$($run stat -c %u:%g f)"
+            expect 'sudo makes it root' 0 "$($run sudo -n id -u)"
+            $run sudo -n chown 77:88 f
+            expect 'its chown is real' 77:88 "$(stat -c %u:%g f)""#
+        ))
+        .is_silent();
     }
 
     #[needs(Root, UserNamespaces)]
     fn root_loses_host_wide_powers_gains_none_and_the_dry_run_says_so(sh: &Shell) {
-        sh.prints(
-            "mkdir m; mknod plain c 1 3; own='unladen run --own-accounting'
-            status $own -- mknod null c 1 3; status $own -- mount -t proc proc m
-            $own --dry-run | grep -c 'cannot make device nodes'
-            some=+sys_admin,+setuid,+setgid,+setfcap; held='setpriv -dd'
-            for drop in '--bounding-set -dac_read_search' \"--securebits +noroot --inh-caps $some --ambient-caps $some\"; do
-                setpriv $drop $held >plain.held; setpriv $drop $own -- $held | diff plain.held -
-            done",
-            "1 32 1",
+        sh.passes(
+            r#"mkdir m
+            mknod plain c 1 3
+            own='unladen run --own-accounting'
+            expect 'it cannot make a device node' 1 "$(status $own -- mknod null c 1 3)"
+            expect 'it cannot mount /proc' 32 "$(status $own -- mount -t proc proc m)"
+            expect 'the dry run says so' 1 "$($own --dry-run | grep -c 'cannot make device nodes')"
+            some=+sys_admin,+setuid,+setgid,+setfcap
+            held='setpriv -dd'
+            for drop in '--bounding-set -dac_read_search' "--securebits +noroot --inh-caps $some --ambient-caps $some"; do
+                setpriv $drop $held >plain.held
+                setpriv $drop $own -- $held | diff plain.held -
+            done"#,
         );
     }
 
     #[needs(Root, UserNamespaces, PYTHON)]
     fn launches_at_the_same_time_get_different_owners_until_there_are_none(sh: &Shell) {
-        sh.prints(
-            &format!(
-                r#"{OWNERS}; run="unladen run --own-accounting --owner-uids $first-$((first + 7)) --"
-                for n in {{1..8}}; do $run sh -c 'echo $$ >>pids; exec sleep 100' & done
-                await eval '[ "$(cat pids | wc -l)" = 8 ]'
-                for pid in $(<pids); do echo $(($(owner $pid) - first)); done | sort
-                status $run true; kill $(<pids); wait"#
-            ),
-            "0 1 2 3 4 5 6 7 125",
+        sh.passes(
+            &format!(r#"{OWNERS}
+            run="unladen run --own-accounting --owner-uids $first-$((first + 7)) --"
+            for n in {{1..8}}; do $run sh -c 'echo $$ >>pids; exec sleep 100' & done
+            await eval '[ "$(cat pids | wc -l)" = 8 ]'
+            expect 'each has another owner' "$(seq $first $((first + 7)))" "$(for pid in $(<pids); do owner $pid; done | sort)"
+            expect 'a ninth is refused' 125 "$(status $run true)"
+            kill $(<pids)
+            wait"#),
         )
         .says("no owner is free");
     }
 
     #[needs(Root, UserNamespaces, PYTHON)]
     fn an_owner_is_held_by_a_daemon_and_not_by_a_killed_launcher(sh: &Shell) {
-        sh.prints(
-            &format!(
-                r#"{OWNERS}; run="unladen run -q --fast --own-accounting --owner-uids $first --"
-                $run sh -c 'setsid sleep 100 & echo $! >daemon; exec sleep 100' & await test -s daemon
-                kill -KILL $!; status $run true
-                kill $(<daemon); await $run echo free again"#
-            ),
-            "125 free again",
+        sh.passes(
+            &format!(r#"{OWNERS}
+            run="unladen run -q --fast --own-accounting --owner-uids $first --"
+            $run sh -c 'setsid sleep 100 & echo $! >daemon; exec sleep 100' &
+            await test -s daemon
+            kill -KILL $!
+            expect 'the daemon holds the owner' 125 "$(status $run true)"
+            kill $(<daemon)
+            await $run true"#),
         );
     }
 
     #[needs(Root, UserNamespaces, LoopDevices)]
     fn it_combines_with_the_other_options(sh: &Shell) {
-        sh.prints(
-            r#"failing_disk d; mkdir -m 777 s; printf 'own-accounting = true\nnofile = "2000:3000"\n' >plan
-            unladen run --plan plan --flush defer --short-sweeps=sh --scratch s,store=disk,size=64M --keep s/kept \
-                --user nobody -- bash -c 'flush d/f; sh -c "ulimit -n"; ulimit -n; touch s/kept s/lost
-                    readlink /proc/self/ns/user >inner' || :
-            ls s; stat -c %u s/kept; [ "$(<inner)" != "$(readlink /proc/self/ns/user)" ]"#,
-            "ok 1024 2000 kept 65534",
+        sh.passes(
+            r#"failing_disk d
+            mkdir -m 777 s
+            printf 'own-accounting = true\nnofile = "2000:3000"\n' >plan
+            cat >job <<'END'
+            expect 'a flush is skipped' ok "$(flush d/f)"
+            expect 'a named program hears a small limit' 1024 "$(sh -c 'ulimit -n')"
+            expect 'another hears the real one' 2000 "$(ulimit -n)"
+            touch s/kept s/lost
+            readlink /proc/self/ns/user >inner
+END
+            expect 'the final flush fails the run' 125 "$(status unladen run --plan plan --flush defer --short-sweeps=sh \
+                --scratch s,store=disk,size=64M --keep s/kept --user nobody -- bash -e job)"
+            expect 'only the kept file is left' kept "$(ls s)"
+            expect "it is the user's" 65534 "$(stat -c %u s/kept)"
+            inner=$(<inner)
+            expect 'the job had its own user namespace' 0 "$(status test "$inner" != "$(readlink /proc/self/ns/user)")""#,
         );
     }
 
     #[needs(Root, UserNamespaces, PYTHON)]
     fn the_job_inherits_what_unladen_inherited(sh: &Shell) {
         for plan in ["", "--fast"] {
-            sh.prints(&format!("run='unladen run --own-accounting {plan} --'; {INHERITED_STATE}"), "");
+            sh.passes(&format!("run='unladen run --own-accounting {plan} --'; {INHERITED_STATE}"));
         }
         sh.prints("ulimit -Su 999; unladen run --own-accounting -- bash -c 'ulimit -u'", "999");
     }

@@ -17,25 +17,33 @@ fn assert_skipped_in_a_chroot(
     real: &str,
     skipped: &str,
 ) {
-    for (mode, expected) in [("keep", real), ("defer", skipped), ("drop", skipped)] {
+    // Where flushes are skipped the final one fails, and with it the run.
+    for (mode, expected, status) in
+        [("keep", real, 0), ("defer", skipped, 125), ("drop", skipped, 125)]
+    {
         let script = format!(
-            "mkdir {mode}; cp probe {mode}; cd {mode}; failing_disk d
-            unladen run --flush {mode} -- chroot . /probe {arguments} || :"
+            r#"mkdir {mode}
+            cp probe {mode}
+            cd {mode}
+            failing_disk d
+            status unladen run --flush {mode} -- chroot . /probe {arguments} >said
+            expect 'the outcome of each flush' '{expected}' "$(head -n -1 said)"
+            expect 'the status of the run' {status} "$(tail -n1 said)""#
         );
-        sh.prints(&script, expected);
+        sh.passes(&script);
     }
 }
 
 cases! {
     #[needs(Root, LoopDevices, STATIC_C)]
     fn a_static_program_in_a_chroot_skips_every_kind_of_flush(sh: &Shell) {
-        sh.prints("cc -static -o probe $FIXTURES/probe.c", "");
+        sh.passes("cc -static -o probe $FIXTURES/probe.c");
         assert_skipped_in_a_chroot(sh, "flush d/f", "failed failed failed failed", "ok ok ok ok");
     }
 
     #[needs(Root, LoopDevices, C_32_BIT)]
     fn so_does_a_32_bit_program(sh: &Shell) {
-        sh.prints("cc -m32 -static -o probe $FIXTURES/probe.c", "");
+        sh.passes("cc -m32 -static -o probe $FIXTURES/probe.c");
         assert_skipped_in_a_chroot(sh, "flush d/f", "failed failed failed failed", "ok ok ok ok");
     }
 
@@ -47,17 +55,17 @@ cases! {
 
     #[needs(PYTHON)]
     fn deferred_flushes_have_exactly_the_kernels_errors(sh: &Shell) {
-        sh.prints(
-            "python3 $FIXTURES/flush_errors.py >real; grep -c 'closed.* EBADF' real
-            unladen run --flush defer -- python3 $FIXTURES/flush_errors.py | diff real -",
-            "6",
+        sh.passes(
+            r#"python3 $FIXTURES/flush_errors.py >real
+            expect 'the kernel refuses closed descriptors' 6 "$(grep -c 'closed.* EBADF' real)"
+            unladen run --flush defer -- python3 $FIXTURES/flush_errors.py | diff real -"#,
         );
     }
 
     #[needs(Other("CPython's test suite", "python3 -c 'import test.test_os'"))]
     fn cpythons_bad_descriptor_tests_pass_under_defer_and_not_under_drop(sh: &Shell) {
         let suite = "python3 -m unittest test.test_os.TestInvalidFD";
-        sh.prints(&format!("unladen run --fast -- {suite}"), "").says("\nOK");
+        sh.passes(&format!("unladen run --fast -- {suite}")).says("\nOK");
         sh.prints(&format!("status unladen run --flush drop -- {suite}"), "1").says("test_fsync");
     }
 
@@ -79,18 +87,28 @@ cases! {
     #[needs(Root, LoopDevices)]
     fn a_failed_final_flush_fails_the_run(sh: &Shell) {
         for mode in ["defer", "drop"] {
-            let script = format!("failing_disk {mode}; status unladen run --flush {mode} -- bash -c 'flush {mode}/f'");
-            sh.prints(&script, "ok 125").says("final flush").says(&format!("work/{mode}"));
+            let script = format!(
+                r#"failing_disk {mode}
+                expect 'the run fails' 125 "$(status unladen run --flush {mode} -- bash -c 'flush {mode}/f >flushed')"
+                expect "the job's own flush was skipped" ok "$(<flushed)""#
+            );
+            sh.passes(&script).says("final flush").says(&format!("work/{mode}"));
         }
     }
 
     #[needs(Root, LoopDevices)]
     fn a_write_error_under_an_overlay_fails_the_run_even_if_another_program_saw_it_first(sh: &Shell) {
-        sh.prints(
-            "failing_disk d; mkdir lower o; mount -t overlay -o lowerdir=lower,upperdir=d/a,workdir=d/b o o; mkfifo go
-            status unladen run --fast -- bash -c 'flush o/f; cat go' &
-            exec 7>go; sync -f d 2>/dev/null || :; exec 7>&-; wait",
-            "ok 125",
+        sh.passes(
+            r#"failing_disk d
+            mkdir lower o
+            mount -t overlay -o lowerdir=lower,upperdir=d/a,workdir=d/b o o
+            mkfifo go
+            expect 'the run fails' 125 "$(status unladen run --fast -- bash -c 'flush o/f >flushed; cat go')" &
+            exec 7>go
+            expect 'another program sees the error first' 1 "$(status sync -f d 2>/dev/null)"
+            exec 7>&-
+            wait $!
+            expect "the job's own flush was skipped" ok "$(<flushed)""#,
         )
         .says("work/o/f failed");
     }
@@ -106,42 +124,62 @@ cases! {
     fn a_job_does_not_get_another_programs_errors(sh: &Shell) {
         for outer in ["", "unladen run --fast --"] {
             let script = format!(
-                "cd $(mktemp -d -p .); failing_disk e; head -c 64k /dev/zero >e/other; cd e
-                status {outer} unladen run --fast -- bash -c 'flush ../f'"
+                r#"cd $(mktemp -d -p .)
+                failing_disk e
+                head -c 64k /dev/zero >e/other
+                cd e
+                expect 'the job and the run succeed' ok "$({outer} unladen run --fast -- bash -c 'flush ../f')""#
             );
-            sh.prints(&script, "ok 0");
+            sh.passes(&script);
         }
     }
 
     #[needs(Tool("strace"))]
     fn only_what_was_skipped_is_flushed(sh: &Shell) {
-        let run = "strace -fy -o trace -e status=successful -e trace=sync,syncfs,fsync unladen run -q --fast --";
-        let flushed = r"grep -oP '\w*sync\w*\(\K[^)]*' trace | sed 's|.*/||; s/^$/everything/' | sort -u || :";
-        sh.prints(&format!("{run} sh -c 'echo data >f'; {flushed}"), "");
-        sh.prints(&format!("{run} sh -c 'echo data | tee f >g; sync g'; {flushed}"), "g>");
+        sh.passes(
+            r#"run='strace -fy -o trace -e status=successful -e trace=sync,syncfs,fsync unladen run -q --fast --'
+            flushed() { { grep -oP '\w*sync\w*\(\K[^)]*' trace || [ $? = 1 ]; } | sed 's|.*/||; s/^$/everything/' | sort -u; }
+            $run sh -c 'echo data >f'
+            expect 'a job that never flushes gets no flush' '' "$(flushed)"
+            $run sh -c 'echo data | tee f >g; sync g'
+            expect 'only the file that it flushed gets one' 'g>' "$(flushed)""#,
+        );
     }
 
     #[needs(Root, LoopDevices)]
     fn a_job_can_unmount_or_remount_what_it_flushed(sh: &Shell) {
-        sh.prints(
-            "disk d; mkdir bound; unladen run --fast -- bash -ec '
-                mount --bind d bound; flush bound/f; umount bound
-                flush d/g; rm d/g; mount -o remount,ro d; mount -o remount,rw d; flush d/f; umount d'",
-            "ok ok ok",
+        sh.passes(
+            r#"disk d
+            mkdir bound
+            unladen run --fast -- bash -ec '
+                mount --bind d bound
+                expect "a flush before unmounting a bind mount" ok "$(flush bound/f)"
+                umount bound
+                expect "a flush before remounting" ok "$(flush d/g)"
+                rm d/g
+                mount -o remount,ro d
+                mount -o remount,rw d
+                expect "a flush before unmounting the disk" ok "$(flush d/f)"
+                umount d
+                touch checked'
+            test -e checked"#,
         )
         .is_silent();
-        sh.prints("failing_disk e; status unladen run --fast -- bash -ec 'flush e/f; umount e'", "ok 125");
+        sh.passes(
+            r#"failing_disk e
+            expect 'unmounting hides no error' 125 "$(status unladen run --fast -- bash -ec 'flush e/f >flushed; umount e')"
+            expect "the job's own flush was skipped" ok "$(<flushed)""#,
+        );
     }
 
     #[needs(Root, LoopDevices)]
     fn what_the_job_deletes_does_not_fill_its_disk(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             "disk d; mount -o remount,size=80M d.image; unladen run --fast -- bash -ec '
                 for size in 40M $(yes 1M | head -n 100) 40M; do
                     dd if=/dev/zero of=d/f bs=$size count=1 conv=fsync status=none; rm d/f
                 done
                 for _ in 1 2 3; do echo >d/f; sync d/f; fallocate -l 40M d/f; rm d/f; done'",
-            "",
         )
         .is_silent();
     }
@@ -159,7 +197,7 @@ cases! {
     #[needs(PYTHON)]
     fn beyond_what_can_be_held_open_flushes_are_real(sh: &Shell) {
         let job = "import os; [os.fsync(open(f'f{n}', 'w')) for n in range(500)]";
-        sh.prints(&format!("prlimit -n80:80 unladen run -q --fast --report report -- python3 -c \"{job}\""), "").is_silent();
+        sh.passes(&format!("prlimit -n80:80 unladen run -q --fast --report report -- python3 -c \"{job}\"")).is_silent();
         let flushes = &sh.json("report")["flushes"];
         let [skipped, kept] = ["skipped", "kept"].map(|key| flushes[key].as_u64().unwrap());
         assert!(skipped >= 16 && kept > 0 && skipped + kept == 500, "{flushes}");
@@ -180,8 +218,13 @@ cases! {
 
     #[needs(Root, LoopDevices, PYTHON)]
     fn msync_is_skipped_and_made_up_for(sh: &Shell) {
-        let job = "python3 $FIXTURES/mapped_flushes.py flush d/f";
-        sh.prints(&format!("failing_disk d; status unladen run --fast -- {job}"), "ok 125").says("work/d/f failed");
+        sh.passes(
+            r#"failing_disk d
+            status unladen run --fast -- python3 $FIXTURES/mapped_flushes.py flush d/f >said
+            expect "the job's msync is skipped" ok "$(head -n -1 said)"
+            expect 'the final flush fails the run' 125 "$(tail -n1 said)""#,
+        )
+        .says("work/d/f failed");
     }
 
     #[needs(PYTHON)]
@@ -189,29 +232,57 @@ cases! {
         let run = "unladen run -q --fast --report report -- python3 $FIXTURES/mapped_flushes.py";
         sh.prints(
             &format!("{run} errors f"),
-            "whole ok unaligned EINVAL both EINVAL unmapped ENOMEM invalidate ok locked EBUSY gap ENOMEM",
+            "whole ok
+            unaligned EINVAL
+            both EINVAL
+            unmapped ENOMEM
+            invalidate ok
+            locked EBUSY
+            gap ENOMEM",
         );
         assert_eq!(sh.json("report")["flushes"]["skipped"], 2);
-        sh.prints(&format!("{run} times g"), "True True True False");
+        sh.passes(
+            &format!(r#"{run} times g >moved
+            expect 'each msync after a write moves the time' 'True True True' "$(cut -d' ' -f1-3 moved)"
+            expect 'one after no write does not' False "$(cut -d' ' -f4- moved)""#),
+        );
     }
 
     #[needs(Root, LoopDevices)]
     fn flushes_are_real_on_a_disk_that_the_job_mounted(sh: &Shell) {
-        sh.prints(
-            "export -f disk image_disk failing_disk on_disk; unladen run --fast -- bash -ec '
-                failing_disk a; flush a/f; disk b; echo data >b/f; sync; on_disk b f'",
-            "failed data",
+        sh.passes(
+            r#"export -f disk image_disk failing_disk on_disk
+            unladen run --fast -- bash -ec '
+                failing_disk a
+                expect "fsync is real" failed "$(flush a/f)"
+                disk b
+                echo data >b/f
+                sync
+                expect "sync is real" data "$(on_disk b f)"
+                touch checked'
+            test -e checked"#,
         );
     }
 
     #[needs(Root, LoopDevices)]
     fn flushes_under_a_kept_path_are_real_by_any_route(sh: &Shell) {
-        sh.prints(
-            r#"failing_disk d; ln -s d/a link; mkdir bound private; mount --bind d/a bound
-            unladen run --flush defer --keep-flush link --report report -- bash -c '
-                flush d/b/1; flush d/ab; flush d/a/1; flush bound/2
-                unshare -m bash -c "mount --bind d/a private; flush private/3; flush d/b/2"' || :"#,
-            "ok ok failed failed failed ok",
+        sh.passes(
+            r#"failing_disk d
+            ln -s d/a link
+            mkdir bound private
+            mount --bind d/a bound
+            cat >job <<'END'
+            expect 'skipped in another directory' ok "$(flush d/b/1)"
+            expect 'skipped for a name that only begins alike' ok "$(flush d/ab)"
+            expect 'real in the kept directory' failed "$(flush d/a/1)"
+            expect 'real through a bind mount' failed "$(flush bound/2)"
+            unshare -m bash -ec '
+                mount --bind d/a private
+                expect "real through a private mount" failed "$(flush private/3)"
+                expect "skipped elsewhere in that namespace" ok "$(flush d/b/2)"'
+END
+            expect 'the final flush fails the run' 125 \
+                "$(status unladen run --flush defer --keep-flush link --report report -- bash -e job)""#,
         );
         let flushes = &sh.json("report")["flushes"];
         assert_eq!((&flushes["skipped"], &flushes["kept"]), (&json!(3), &json!(3)));
@@ -236,8 +307,8 @@ cases! {
             "1",
         );
         assert_eq!(sh.json("report")["survivors"][0]["program"], "cat");
-        sh.prints("unladen run -q --flush drop -- true", "").is_silent();
-        sh.prints("unladen compare --runs 1 --flush drop -- setsid -f sleep 2", "").says("outlive the job");
+        sh.passes("unladen run -q --flush drop -- true").is_silent();
+        sh.passes("unladen compare --runs 1 --flush drop -- setsid -f sleep 2").says("outlive the job");
     }
 
     #[needs(Tool("sqlite3"))]
@@ -256,13 +327,12 @@ cases! {
 
     #[needs(Root)]
     fn it_works_in_a_chroot_without_proc(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"mkdir root; cp ../bin/unladen root
             for file in $(ldd root/unladen /bin/sync | grep -o '/[^ :]*' | grep -v ^/unladen); do
                 cp --parents "$file" root
             done
             chroot root /unladen run --fast --report /report -- /bin/sync /unladen"#,
-            "",
         );
         assert_eq!(sh.json("root/report")["flushes"]["skipped"], 1);
     }

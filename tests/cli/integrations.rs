@@ -10,73 +10,94 @@ const SCHEMAS: Need =
     Need::Other("the schema checkers", "[ -x $PEERS/pip/bin/kubernetes-validate ]");
 const EL9_PYTHON: Need = Other("Python 3.9", "$PEERS/python-el9 -V");
 
-/// Variables that sudo drops or changes, and a script that prints them.
+/// Variables that sudo drops or changes, a script that prints them, and what it should print.
 const ODD_ENVIRONMENT: &str = r#"mkdir -m 777 tmp; umask 002
     odd=(env PYTHONPATH=py LD_LIBRARY_PATH=lib TMPDIR=tmp HOME=home 'odd-name=two
 words')
-    show='printenv PYTHONPATH LD_LIBRARY_PATH TMPDIR HOME odd-name; umask; ls -A tmp; ! printenv SUDO_USER'"#;
-const ODD_ENVIRONMENT_PRINTS: &str = "py lib tmp home two words 0002";
+    show='printenv PYTHONPATH LD_LIBRARY_PATH TMPDIR HOME odd-name; umask; ls -A tmp; ! printenv SUDO_USER'
+    whole='py lib tmp home two words 0002'"#;
 
 cases! {
     #[needs(Root, EL9_PYTHON, PACKAGES, Tool("rpm"), Tool("rpmbuild"), Tool("busybox"))]
     fn mocks_hooks_give_a_scratch_root_and_wrap_only_the_package_manager(sh: &Shell) {
-        sh.prints(
-            &format!("{UNPACK}; $FIXTURES/make-rpms . 2; $PEERS/python-el9 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen"),
-            "tmpfs installed=2 filtered check-unfiltered left=0 overlay installed=2 filtered check-unfiltered left=0 refused",
-        );
+        sh.passes(&format!(
+            r#"{UNPACK}
+            $FIXTURES/make-rpms . 2
+            $PEERS/python-el9 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen >said
+            build='installed=2 filtered check-unfiltered left=0'
+            expect 'a build in memory' "tmpfs $build" "$(sed -n 1,4p said)"
+            expect 'a build on a disk' "overlay $build" "$(sed -n 5,8p said)"
+            expect 'a build on an unknown store' refused "$(tail -n +9 said)""#
+        ));
     }
 
     #[needs(Root, EL9_PYTHON)]
     fn a_killed_mock_leaves_nothing_mounted(sh: &Shell) {
         // mock makes a mount namespace, whose mounts the host shares.
-        sh.prints(
-            r#"mkdir root; mount --make-rshared /
+        sh.passes(
+            r#"mkdir root
+            mount --make-rshared /
             status unshare -m --propagation unchanged $PEERS/python-el9 -Bc 'if 1:
                 import os, sys, types; sys.path.insert(0, sys.argv[1]); import unladen
                 root = types.SimpleNamespace(make_chroot_path=lambda: os.path.abspath("root"))
                 unladen.Scratch("unladen", "store=memory", root).mount()
-                print(os.path.ismount("root"), flush=True); os.kill(os.getpid(), 9)' $PROJECT/integrations/mock
+                print(os.path.ismount("root"), flush=True); os.kill(os.getpid(), 9)' $PROJECT/integrations/mock >said
+            expect 'the scratch was mounted' True "$(head -n -1 said)"
+            expect 'mock was killed' 137 "$(tail -n1 said)"
             await eval '! grep -qs " $PWD/root " /proc/[0-9]*/mountinfo'"#,
-            "True 137",
         );
     }
 
     #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
     fn the_scripts_that_use_sudo_hand_the_job_its_whole_environment(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             &format!(
-                r#"private /etc; echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test; {ODD_ENVIRONMENT}
-                cp $PROJECT/integrations/debian/unladen-as-me .; ordinary "${{odd[@]}}" ./unladen-as-me bash -c "$show"
+                r#"private /etc
+                echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test
+                {ODD_ENVIRONMENT}
+                cp $PROJECT/integrations/debian/unladen-as-me .
+                expect 'through unladen-as-me' "$whole" "$(ordinary "${{odd[@]}}" ./unladen-as-me bash -c "$show")"
                 $PEERS/pip/bin/python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["runs"]["steps"][0]["run"])' <$PROJECT/integrations/github/action.yml >step
                 export GITHUB_STEP_SUMMARY=summary STEP_OPTIONS=--fast STEP_SCRIPT=$show
-                for weigh in false true; do STEP_WEIGH=$weigh ordinary "${{odd[@]}}" bash -eo pipefail step; done"#
+                for weigh in false true; do
+                    expect "through the action with weigh=$weigh" "$whole" "$(STEP_WEIGH=$weigh ordinary "${{odd[@]}}" bash -eo pipefail step)"
+                done"#
             ),
-            &[ODD_ENVIRONMENT_PRINTS; 3].join(" "),
         );
     }
 
     #[needs(Root, LoopDevices)]
     fn bitbakes_caches_keep_their_flushes(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"failing_disk d
             printf '#!/bin/sh\necho "$PWD/d/$3 cache"\n' >../bin/bitbake-getvar
-            printf '#!/bin/bash\n. $FIXTURES/helpers.sh; [ $1 = image ] || exit 0; for dir in d/{a,"SSTATE_DIR cache","DL_DIR cache"}; do flush "$dir/f"; done\n' >../bin/bitbake
-            chmod +x ../bin/bitbake*; $PROJECT/integrations/yocto/unladen-bitbake image || :"#,
-            "ok failed failed",
+            cat >../bin/bitbake <<'END'
+#!/bin/bash -e
+. $FIXTURES/helpers.sh
+[ $1 = image ] || exit 0
+expect 'a flush in the build is skipped' ok "$(flush d/a/f)"
+expect 'one in the shared state is real' failed "$(flush 'd/SSTATE_DIR cache/f')"
+expect 'one in the downloads is real' failed "$(flush 'd/DL_DIR cache/f')"
+touch built
+END
+            chmod +x ../bin/bitbake*
+            expect 'the final flush fails the run' 125 "$(status $PROJECT/integrations/yocto/unladen-bitbake image)"
+            test -e built"#,
         );
     }
 
     #[needs(Root, PRIVATE_ETC, Tool("mmdebstrap"), Tool("sudo"), Tool("newuidmap"))]
     fn mmdebstrap_keeps_its_setuid_helper_for_an_ordinary_user(sh: &Shell) {
         // Without --ignore-zeros, tar leaves at the end marker and the padding after it meets a closed pipe.
-        sh.prints(
+        sh.passes(
             r#"private /etc /usr/local; cp ../bin/unladen $PROJECT/integrations/debian/unladen-as-me /usr/local/bin
             echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test; echo nobody:200000:65536 | tee -a /etc/subuid >>/etc/subgid
             mkdir -p p/DEBIAN p/srv; echo data >p/srv/file; printf '%s\n' 'Package: tiny' 'Version: 1' 'Architecture: all' 'Maintainer: unladen' 'Description: tiny' >p/DEBIAN/control
             dpkg-deb --root-owner-group -b p tiny.deb >&2; (dpkg-deb -f tiny.deb; echo "Filename: tiny.deb"; echo "Size: $(stat -c %s tiny.deb)"; echo "SHA256: $(sha256sum <tiny.deb | cut -c-64)") >Packages
             ordinary unladen-as-me mmdebstrap --mode=unshare --variant=extract --include=tiny --setup-hook='grep -c "^Seccomp:.2" /proc/self/status >"$1/filtered"' \
-                '' - "deb [trusted=yes] copy://$PWD ./" | tar --ignore-zeros -xO ./filtered ./srv/file"#,
-            "1 data",
+                '' - "deb [trusted=yes] copy://$PWD ./" | tar --ignore-zeros -x ./filtered ./srv/file
+            expect 'the hook runs under the filter' 1 "$(<filtered)"
+            expect 'the package is unpacked' data "$(<srv/file)""#,
         );
     }
 
@@ -108,36 +129,53 @@ cases! {
 
     #[needs(SCHEMAS)]
     fn the_kubernetes_manifests_fit_the_api_and_the_servers_options_work(sh: &Shell) {
-        sh.prints(
-            r#"here=$PROJECT/integrations/kubernetes; $PEERS/pip/bin/kubernetes-validate --strict $here/*.yaml | grep -c passed
-            sed s/replicas/replica/ $here/storage.yaml >wrong.yaml; status $PEERS/pip/bin/kubernetes-validate --strict wrong.yaml | tail -1
+        sh.passes(
+            r#"here=$PROJECT/integrations/kubernetes
+            validate="$PEERS/pip/bin/kubernetes-validate --strict"
+            expect 'each manifest fits' 3 "$($validate $here/*.yaml | grep -c passed)"
+            sed s/replicas/replica/ $here/storage.yaml >wrong.yaml
+            expect 'a misspelled one does not' 1 "$(status $validate wrong.yaml | tail -1)"
             $PEERS/pip/bin/python -c 'import sys, yaml; print(*list(yaml.safe_load_all(sys.stdin))[1]["spec"]["template"]["spec"]["containers"][0]["args"])' <$here/storage.yaml >words
-            unladen $(sed 's|/scratch|.|; s|0.0.0.0:9810|127.0.0.1:0|; s|0.0.0.0|127.0.0.1|' words) -p 0 --run 'echo serving'"#,
-            "3 1 serving",
+            options=$(sed 's|/scratch|.|; s|0.0.0.0:9810|127.0.0.1:0|; s|0.0.0.0|127.0.0.1|' words)
+            expect 'the server starts with its options' serving "$(unladen $options -p 0 --run 'echo serving')""#,
         );
     }
 
     #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
     fn the_github_action_fits_its_schema_and_its_step_keeps_sudo_and_writes_the_summary(sh: &Shell) {
-        sh.prints(
-            r#"here=$PROJECT/integrations/github; private /etc; echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test
+        sh.passes(
+            r#"here=$PROJECT/integrations/github
+            private /etc
+            echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test
             for pair in actions:action workflows:workflow; do $PEERS/pip/bin/check-jsonschema -q --builtin-schema vendor.github-${pair%:*} $here/${pair#*:}.yml; done
             $PEERS/pip/bin/python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["runs"]["steps"][0]["run"])' <$here/action.yml >step
-            echo earlier >summary; export GITHUB_STEP_SUMMARY=$PWD/summary STEP_OPTIONS='--fast --quiet' OWN=kept
-            export STEP_SCRIPT='id -un; sudo id -un; echo $OWN; dd if=/dev/zero of=f count=1 conv=fsync; exit 3'
-            for weigh in false true; do STEP_WEIGH=$weigh status ordinary bash -eo pipefail step; done; head -1 summary; grep -c -m1 'job took' summary"#,
-            "nobody root kept 3 nobody root kept 3 earlier 1",
+            echo earlier >summary
+            export GITHUB_STEP_SUMMARY=$PWD/summary STEP_OPTIONS='--fast --quiet' OWN=kept
+            export STEP_SCRIPT='echo "user=$(id -un) sudo=$(sudo id -un) OWN=$OWN"; dd if=/dev/zero of=f count=1 conv=fsync; exit 3'
+            for weigh in false true; do
+                STEP_WEIGH=$weigh status ordinary bash -eo pipefail step >said
+                expect "what the script sees with weigh=$weigh" 'user=nobody sudo=root OWN=kept' "$(head -n -1 said)"
+                expect "its status is the step's" 3 "$(tail -n1 said)"
+            done
+            expect 'the summary keeps what it had' earlier "$(head -1 summary)"
+            expect 'and gains the report' 1 "$(grep -c -m1 'job took' summary)""#,
         );
     }
 
     #[needs(Other("promtool", "$PEERS/promtool --version"), PYTHON)]
     fn the_alerts_fire_and_name_only_metrics_that_the_server_has(sh: &Shell) {
-        sh.prints(
-            r#"rules=$PROJECT/integrations/prometheus/alerts.yml; $PEERS/promtool check rules $rules >&2; $PEERS/promtool test rules $FIXTURES/alerts.test.yml >&2
-            serve --size 1M --metrics 0; url=$(grep -o 'http://[^ ]*' server.log)
+        sh.passes(
+            r#"rules=$PROJECT/integrations/prometheus/alerts.yml
+            $PEERS/promtool check rules $rules >&2
+            $PEERS/promtool test rules $FIXTURES/alerts.test.yml >&2
+            serve --size 1M --metrics 0
+            url=$(grep -o 'http://[^ ]*' server.log)
             python3 -c 'import sys, urllib.request as r; print(r.build_opener(r.ProxyHandler({})).open(sys.argv[1]).read().decode())' $url >metrics
-            grep -oP 'unladen_disk_\w+(\{.*?\})?' $rules | while read -r series; do grep -cF "$series " <(grep -v '^#' metrics); done"#,
-            "1 1 1 1 1",
+            grep -oP 'unladen_disk_\w+(\{.*?\})?' $rules >named
+            expect 'the number of series that the alerts name' 5 "$(wc -l <named)"
+            while read -r series; do
+                expect "the server has $series" 1 "$(grep -v '^#' metrics | grep -cF "$series ")"
+            done <named"#,
         );
     }
 }

@@ -5,6 +5,13 @@ use crate::harness::{PYTHON, cases};
 
 const PLANS: [&str; 3] = ["", "-q --flush drop", "-q --fast"];
 
+/// Expects `$run` to be the launcher.
+const EACH_SIGNAL_ONCE: &str = r#"
+    python3 $FIXTURES/signals.py $run >counts
+    # Each line counts 20 signals to the launcher, 20 to its group and 20 more to it. Then SIGTERM ends it.
+    expect "for a job in the launcher's group" '20 20 20 -15' "$(head -n1 counts)"
+    expect 'for a job in its own group' '20 20 20 -15' "$(tail -n +2 counts)""#;
+
 pub const INHERITED_STATE: &str = r#"
     state='grep -E "^(Sig(Blk|Ign)|Umask)" /proc/self/status; ls /proc/self/fd; env | grep -v ^_=; pwd'
     odd() {
@@ -18,20 +25,29 @@ os.execvp(sys.argv[1], sys.argv[1:])' "$@" 7</dev/null
 
 cases! {
     fn with_nothing_to_supervise_the_job_keeps_the_process(sh: &Shell) {
-        sh.prints(r#"unladen run --nofile 99 --close-fds -- sh -c 'echo $$' >pid & wait; [ $! = $(<pid) ]"#, "")
+        sh.passes(r#"unladen run --nofile 99 --close-fds -- sh -c 'echo $$' >pid & wait; [ $! = $(<pid) ]"#)
             .is_silent();
     }
 
     #[needs(Tool("readelf"))]
     fn no_library_but_the_c_librarys_is_loaded_before_a_job_or_a_privileged_command(sh: &Shell) {
-        sh.prints("readelf -d ../bin/unladen | grep -oP 'NEEDED.*\\[\\K[^.]+' | grep -vx -e libc -e libm -e 'ld-linux.*' || :", "").is_silent();
-        sh.prints("readelf -d ../bin/unladen-* | grep -oP 'NEEDED.*\\[\\K[^.]+' | grep -vx -e libc -e 'ld-linux.*' || :", "").is_silent();
+        sh.passes(
+            r#"libraries() { readelf -d "$@" | grep -oP 'NEEDED.*\[\K[^.]+'; }
+            expect 'unladen loads no other' '' "$(libraries ../bin/unladen | sed -E '/^(libc|libm|ld-linux.*)$/d')"
+            expect 'nor does rootwrap' '' "$(libraries ../bin/unladen-* | sed -E '/^(libc|ld-linux.*)$/d')""#,
+        )
+        .is_silent();
     }
 
     fn the_exit_status_and_the_streams_are_the_jobs(sh: &Shell) {
         for plan in PLANS {
-            let job = "sh -c 'cat; echo err >&2; exit 42'";
-            sh.prints(&format!("echo in | status unladen run {plan} -- {job} 2>err; cat err"), "in 42 err");
+            let script = format!(
+                r#"echo in | status unladen run {plan} -- sh -c 'cat; echo err >&2; exit 42' >out 2>err
+                expect 'stdin reaches stdout' in "$(head -n -1 out)"
+                expect "the status is the job's" 42 "$(tail -n1 out)"
+                expect "stderr is the job's alone" err "$(<err)""#
+            );
+            sh.passes(&script);
         }
     }
 
@@ -52,7 +68,10 @@ cases! {
         sh.refuses("unladen run --no-such-option");
         sh.prints("status unladen run --fast", "125");
         sh.refuses("unladen run --short-sweeps echo").says("belongs to no option");
-        sh.prints("unladen run echo a; unladen run -- echo b --", "a b --");
+        sh.passes(
+            r#"expect 'the job needs no --' a "$(unladen run echo a)"
+            expect "a second -- is the job's" 'b --' "$(unladen run -- echo b --)""#,
+        );
     }
 
     fn words_need_not_be_utf8_and_a_script_needs_no_first_line(sh: &Shell) {
@@ -63,41 +82,43 @@ cases! {
     #[needs(PYTHON)]
     fn the_job_inherits_what_unladen_inherited(sh: &Shell) {
         for plan in PLANS {
-            sh.prints(&format!("run='unladen run {plan} --'; {INHERITED_STATE}"), "");
+            sh.passes(&format!("run='unladen run {plan} --'; {INHERITED_STATE}"));
         }
     }
 
     #[needs(PYTHON)]
     fn each_signal_arrives_once(sh: &Shell) {
         for plan in PLANS {
-            let script = format!("python3 $FIXTURES/signals.py unladen run {plan} --");
-            sh.prints(&script, "20 20 20 -15  20 20 20 -15");
+            sh.passes(&format!("run='unladen run {plan} --'; {EACH_SIGNAL_ONCE}"));
         }
     }
 
     #[needs(PYTHON)]
     fn ctrl_c_and_ctrl_z_work_on_a_terminal(sh: &Shell) {
         for plan in PLANS {
-            sh.prints(&format!("python3 $FIXTURES/terminal.py unladen run {plan} --"), "");
+            sh.passes(&format!("python3 $FIXTURES/terminal.py unladen run {plan} --"));
         }
     }
 
     #[needs(PYTHON, UserNamespaces)]
     fn all_that_holds_on_a_scratch_too(sh: &Shell) {
         let run = "mkdir -p s; run='unladen run -q --fast --scratch s --'";
-        sh.prints(&format!("{run}; {INHERITED_STATE}"), "");
-        sh.prints(&format!("{run}; python3 $FIXTURES/signals.py $run"), "20 20 20 -15  20 20 20 -15");
-        sh.prints(&format!("{run}; python3 $FIXTURES/terminal.py $run"), "");
+        sh.passes(&format!("{run}; {INHERITED_STATE}"));
+        sh.passes(&format!("{run}; {EACH_SIGNAL_ONCE}"));
+        sh.passes(&format!("{run}; python3 $FIXTURES/terminal.py $run"));
     }
 
     fn unladen_stops_and_continues_with_the_job(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"for continued in job front; do
-                unladen run -q --fast -- sh -c 'echo $$ >pid; kill -STOP $$; echo went on' & front=$!
-                await stopped $front; job=$(<pid)
-                kill -CONT ${!continued}; wait $front
+                unladen run -q --fast -- sh -c 'echo $$ >pid; kill -STOP $$; echo went on' >said &
+                front=$!
+                await stopped $front
+                job=$(<pid)
+                kill -CONT ${!continued}
+                wait $front
+                expect "after SIGCONT to the $continued" 'went on' "$(<said)"
             done"#,
-            "went on went on",
         );
     }
 
@@ -113,32 +134,34 @@ cases! {
 
     fn a_job_with_a_group_of_its_own_can_still_be_ended(sh: &Shell) {
         sh.prints("status timeout 1 unladen run -q --fast -- setsid sleep 600", "124");
-        sh.prints(
+        sh.passes(
             r#"setsid unladen run -q --fast -- timeout 600 sh -c 'echo $$ >pid; exec sleep 600' &
             await test -s pid; kill -KILL -- -$!; await gone $(<pid)"#,
-            "",
         );
     }
 
     fn a_job_can_end_its_own_process_group(sh: &Shell) {
-        sh.prints(r#"echo 'sleep 600 >&- 2>&- & echo $! >helper; await asleep helper; trap "" TERM; kill -- $TARGET' |
-            sed 's/[$]TARGET/$(eval echo $1)/' >job"#, "");
+        sh.passes(r#"echo 'sleep 600 >&- 2>&- & echo $! >helper; await asleep helper; trap "" TERM; kill -- $TARGET' |
+            sed 's/[$]TARGET/$(eval echo $1)/' >job"#);
         for launcher in ["run -q --fast --", "run --flush drop --", "weigh --", "compare --runs 1 --fast --"] {
             for target in ["0", "'-$$'"] {
                 let script = format!("export -f asleep; setsid -w unladen {launcher} bash -e job {target}; await gone $(<helper)");
-                sh.prints(&script, "");
+                sh.passes(&script);
             }
         }
         for command in ["weigh", "compare --runs 1"] {
-            sh.prints(&format!("setsid -w unladen {command} --prepare 'trap \"\" TERM; kill 0' -- true"), "");
+            sh.passes(&format!("setsid -w unladen {command} --prepare 'trap \"\" TERM; kill 0' -- true"));
         }
     }
 
     fn killing_unladen_alone_spares_the_rest_of_the_jobs_group(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"setsid unladen run -q --fast -- sh -c 'sleep 600 >&- 2>&- & echo $! >helper; echo $$ >pid; wait' &
-            await test -s pid; kill -KILL $!; await gone $(<pid); status gone $(<helper); kill $(<helper)"#,
-            "1",
+            await test -s pid
+            kill -KILL $!
+            await gone $(<pid)
+            expect 'the helper is not gone' 1 "$(status gone $(<helper))"
+            kill $(<helper)"#,
         );
     }
 
@@ -147,7 +170,7 @@ cases! {
         let old = "echo 4.18.0-553.el8 >release; mount --bind release /proc/sys/kernel/osrelease";
         sh.prints(&format!("{old}; status unladen run --fast -- true; unladen run --nofile 99 -- true"), "125")
             .says("Linux 4.18.0-553.el8, and the plan needs 5.10");
-        sh.prints("setarch --uname-2.6 unladen run --fast -- true", "").is_silent();
+        sh.passes("setarch --uname-2.6 unladen run --fast -- true").is_silent();
     }
 
     fn a_signal_to_each_of_unladens_processes_reaches_the_job(sh: &Shell) {
@@ -172,36 +195,45 @@ cases! {
 
     fn a_stream_that_the_job_closes_is_closed(sh: &Shell) {
         let job = "sh -c 'exec >&- 5>&-; cat done >&2'";
-        sh.prints(&format!("mkfifo done; unladen run -q --fast -- {job} 5>&1 | {{ cat; echo end >done; }}"), "")
+        sh.passes(&format!("mkfifo done; unladen run -q --fast -- {job} 5>&1 | {{ cat; echo end >done; }}"))
             .says("end");
     }
 
     fn a_daemon_keeps_working_and_holds_nothing_up(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"mkfifo go
-            daemon='exec </dev/null >log 2>&1 9>&-; cat go; flush f; ulimit -n; touch done'
+            daemon='exec </dev/null >log 2>&1 9>&-; cat go; flush f >flushed; ulimit -n >limit; touch done'
             unladen run -q --nofile 2000 --fast -- bash -c "($daemon) &" 2>&1 9>&1 | cat
-            echo late >go; await test -e done; cat log"#,
-            "late ok 2000",
+            echo late >go
+            await test -e done
+            expect 'the daemon outlives the run' late "$(<log)"
+            expect 'it can flush' ok "$(<flushed)"
+            expect 'it can read its limit' 2000 "$(<limit)""#,
         );
     }
 
     fn killing_unladen_kills_the_job_and_spares_its_daemons(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"mkfifo go
-            job='echo $$ >pid; setsid bash -c "touch up; cat go; flush f; touch done" >log & exec sleep 600'
-            setsid unladen run -q --fast -- bash -c "$job" & await test -e up
-            kill -KILL $!; await gone $(<pid)
-            echo late >go; await test -e done; cat log"#,
-            "late ok",
+            job='echo $$ >pid; setsid bash -c "touch up; cat go; flush f >flushed; touch done" >log & exec sleep 600'
+            setsid unladen run -q --fast -- bash -c "$job" &
+            await test -e up
+            kill -KILL $!
+            await gone $(<pid)
+            echo late >go
+            await test -e done
+            expect 'the daemon outlives the job' late "$(<log)"
+            expect 'it can flush' ok "$(<flushed)""#,
         );
     }
 
     fn the_supervisor_ends_with_the_last_daemon(sh: &Shell) {
-        sh.prints(
-            r#"mkfifo go; unladen run -q --fast -- sh -c 'echo $PPID >keeper; cat go &' >/dev/null
-            status gone $(<keeper); echo >go; await gone $(<keeper)"#,
-            "1",
+        sh.passes(
+            r#"mkfifo go
+            unladen run -q --fast -- sh -c 'echo $PPID >keeper; cat go &' >/dev/null
+            expect 'it is not gone while the daemon lives' 1 "$(status gone $(<keeper))"
+            echo >go
+            await gone $(<keeper)"#,
         );
     }
 

@@ -21,84 +21,102 @@ cases! {
 
     #[needs(GUEST, Tool("make"), Tool("mkfs.ext4"))]
     fn the_examples_that_need_nbd_work(sh: &Shell) {
-        sh.prints("IN_GUEST_TIMEOUT=190 $PROJECT/tools/in-guest $FIXTURES/run-examples $PROJECT/docs/attach.md >&2", "");
+        sh.passes("IN_GUEST_TIMEOUT=190 $PROJECT/tools/in-guest $FIXTURES/run-examples $PROJECT/docs/attach.md >&2");
     }
 
     fn every_link_leads_to_a_file_and_a_heading(sh: &Shell) {
-        sh.prints(
-            r#"cd $PROJECT; grep -oP '\]\(\K[^)]+' README.md docs/*.md | while IFS=':#' read -r page file heading; do
-                target=$(dirname $page)/${file:-$(basename $page)}; [ -e $target ] || echo $page: $file
+        sh.passes(
+            r#"cd $PROJECT
+            grep -oP '\]\(\K[^)]+' README.md docs/*.md | while IFS=':#' read -r page file heading; do
+                target=$(dirname $page)/${file:-$(basename $page)}
+                [ -e $target ] || echo $page: $file
                 [ -z "$heading" ] || sed -n 's/^#* //p' $target | tr -dc 'A-Za-z0-9 \n-' | tr 'A-Z ' a-z- | grep -x -- $heading >/dev/null || echo $page: $heading
             done"#,
-            "",
         );
     }
 
     fn every_command_has_an_example_and_refuses_an_unknown_option_with_125(sh: &Shell) {
-        sh.prints(
-            &format!(r#"{COMMANDS}; while read -r command; do
-                $command --help >help; grep -q '^Examples\?:' help && grep -qF "$command" <(sed -n '/^Example/,$p' help) || echo "$command"
-                status $command --no-such-option
-            done <<<"$commands" | uniq -c"#),
-            "18 125",
+        sh.passes(
+            &format!(r#"{COMMANDS}
+            expect 'the number of commands' 18 "$(wc -l <<<"$commands")"
+            while read -r command; do
+                $command --help >help
+                expect "$command has a heading for examples" 0 "$(status grep -q '^Examples\?:' help)"
+                expect "$command is in them" 0 "$(status grep -qF "$command" <(sed -n '/^Example/,$p' help))"
+                expect "$command refuses an unknown option" 125 "$(status $command --no-such-option)"
+            done <<<"$commands""#),
         );
     }
 
     fn the_rootwrap_programs_have_an_example_and_unladens_version(sh: &Shell) {
-        sh.prints(
-            r#"for program in unladen-rootwrap{,-daemon,-client}; do
-                $program --help | sed -n '/^Example/,$p' | grep -c "$program "
-                [ "$($program --version)" = "$(unladen --version)" ]
+        sh.passes(
+            r#"version=$(unladen --version)
+            for program in unladen-rootwrap{,-daemon,-client}; do
+                expect "$program has an example" 1 "$($program --help | sed -n '/^Example/,$p' | grep -c "$program ")"
+                expect "$program has unladen's version" "$version" "$($program --version)"
             done
-            status sh -c 'unladen-rootwrap --help >/dev/full'"#,
-            "1 1 1 1",
+            expect 'help that cannot be written is an error' 1 "$(status sh -c 'unladen-rootwrap --help >/dev/full')""#,
         )
         .says("cannot write to standard output: No space left on device\n");
     }
 
     fn json_is_alone_on_standard_output_never_stale_and_never_in_place_of_an_input(sh: &Shell) {
-        sh.prints(
-            r#"commands true; echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log; echo 'fast = true' >plan
+        sh.passes(
+            r#"commands true
+            echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log
+            echo 'fast = true' >plan
             for words in 'disk list' 'disk report log' 'rootwrap check conf' 'rootwrap explain conf'; do
-                [[ $words = *explain* ]] && last=true || last=; unladen $words --json /dev/stdout $last | sed -n '1p;$p' | tr -d '\n'; echo
+                [[ $words = *explain* ]] && last=true || last=
+                expect "$words prints only JSON" '{}' "$(unladen $words --json /dev/stdout $last | sed -n '1p;$p' | tr -d '\n')"
             done
-            echo old >a; status unladen rootwrap explain absent --json a true; cat a
-            status unladen run --plan plan --report ./plan true; status unladen compare --plan plan --json plan true; cat plan"#,
-            "{} {} {} {} 97 125 125 fast = true",
+            echo old >a
+            expect 'explain fails without its file' 97 "$(status unladen rootwrap explain absent --json a true)"
+            expect 'and leaves no stale JSON' '' "$(cat a)"
+            expect 'run will not overwrite its plan' 125 "$(status unladen run --plan plan --report ./plan true)"
+            expect 'nor will compare' 125 "$(status unladen compare --plan plan --json plan true)"
+            expect 'the plan is whole' 'fast = true' "$(cat plan)""#,
         );
     }
 
     fn an_output_option_that_was_taken_for_a_switch_spares_the_job(sh: &Shell) {
-        sh.prints(
-            r#"echo '#!/bin/sh' >script; cp /bin/true program; cat script program >before
+        sh.passes(
+            r#"echo '#!/bin/sh' >script
+            cp /bin/true program
+            cat script program >before
             for words in 'weigh --json' 'weigh --write-plan' 'run --report' 'compare --json'; do
-                for job in script program; do status unladen $words ./$job true; done
-            done | uniq -c; cat script program | cmp - before"#,
-            "8 125",
+                for job in script program; do
+                    expect "$words refuses a $job" 125 "$(status unladen $words ./$job true)"
+                done
+            done
+            cat script program | cmp - before"#,
         )
         .says("it is a program");
     }
 
     fn an_error_of_the_system_is_given_in_words_alone(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"for words in 'doctor --json no/x' 'run --plan no/x true' 'disk serve --file no/x' 'disk report no/x' 'rootwrap explain no/x true' 'rootwrap check no/x'; do
-                unladen $words &>said || :; grep -c 'No such file or directory\($\|;\)' said
+                unladen $words &>said || :
+                expect "$words gives no error number" 1 "$(grep -c 'No such file or directory\($\|;\)' said)"
             done"#,
-            "1 1 1 1 1 1",
         );
     }
 
     #[needs(Tool("script"))]
     fn colour_is_for_a_terminal_without_no_color_and_a_closed_pipe_is_quiet(sh: &Shell) {
-        sh.prints(
-            r#"commands true; echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log
+        sh.passes(
+            r#"commands true
+            echo '2026-01-01 00:00:00.000000 connection=1 Flush id=1 ...' >log
             coloured() { env TERM=xterm $1 script -qc "unladen $2" /dev/null | grep -cE $'\e\\[[0-9;]*m' | sed 's/^[1-9].*/some/' || :; }
-            for words in --help 'run --flush never' 'weigh -- true' 'disk report log' 'disk report absent'; do coloured A= "$words"; coloured NO_COLOR=1 "$words"; done | sort | uniq -c
-            mkfifo pipe; exec 3<>pipe 4>pipe 3<&-
+            for words in --help 'run --flush never' 'weigh -- true' 'disk report log' 'disk report absent'; do
+                expect "$words has colour on a terminal" some "$(coloured A= "$words")"
+                expect "$words has none with NO_COLOR" 0 "$(coloured NO_COLOR=1 "$words")"
+            done
+            mkfifo pipe
+            exec 3<>pipe 4>pipe 3<&-
             for words in --help 'run --fast --dry-run' 'disk report log' 'disk report log --json -' 'rootwrap check conf' 'rootwrap explain conf true' 'generate completions zsh'; do
                 unladen $words >&4
             done"#,
-            "5 0 5 some",
         )
         .is_silent();
     }

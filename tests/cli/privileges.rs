@@ -13,14 +13,24 @@ cases! {
     #[needs(Root)]
     fn the_job_runs_as_the_user_with_no_privilege_left(sh: &Shell) {
         for plan in ["", "--fast"] {
-            let job = "sh -c 'id -un; id -G; echo $USER; grep -E \"^(Uid|CapPrm|NoNewPrivs)\" /proc/self/status'";
-            sh.prints(
-                &format!("setpriv --groups 5 unladen run {plan} --user nobody:1234 -- {job}"),
-                "nobody 1234 nobody Uid: 65534 65534 65534 65534 CapPrm: 0000000000000000 NoNewPrivs: 0",
-            )
+            sh.passes(&format!(
+                r#"run='setpriv --groups 5 unladen run {plan} --user nobody:1234 --'
+                expect 'the user' nobody "$($run id -un)"
+                expect 'the only group' 1234 "$($run id -G)"
+                expect 'USER' nobody "$($run printenv USER)"
+                $run cat /proc/self/status >state
+                expect 'every user id' 'Uid: 65534 65534 65534 65534' "$(grep ^Uid state)"
+                expect 'no capability' 'CapPrm: 0000000000000000' "$(grep ^CapPrm state)"
+                expect 'setuid programs still work' 'NoNewPrivs: 0' "$(grep ^NoNewPrivs state)""#
+            ))
             .is_silent();
         }
-        sh.prints("unladen run --user 54321 -- sh -c 'id -u; id -G; echo $HOME'", "54321 54321 /");
+        sh.passes(
+            r#"run='unladen run --user 54321 --'
+            expect 'a user with no name' 54321 "$($run id -u)"
+            expect 'its only group' 54321 "$($run id -G)"
+            expect 'its HOME' / "$($run printenv HOME)""#,
+        );
     }
 
     fn the_environment_can_come_from_a_descriptor_which_is_then_closed(sh: &Shell) {
@@ -58,10 +68,11 @@ cases! {
     }
 
     fn without_it_unladen_says_so_before_the_job_starts(sh: &Shell) {
-        sh.prints(
-            "ordinary unladen run --fast --report report -- bash -c 'grep NoNew /proc/self/status >&2; flush f' 2>said
-            cut -c 1-8 said; cat said >&2",
-            "ok unladen: NoNewPri",
+        sh.passes(
+            r#"expect 'the job can flush' ok \
+                "$(ordinary unladen run --fast --report report -- bash -c 'grep NoNew /proc/self/status >&2; flush f' 2>said)"
+            expect "one line of unladen's comes before the job's" 'unladen: NoNewPri' "$(cut -c 1-8 said)"
+            cat said >&2"#,
         )
         .says("no_new_privs")
         .says("--user");

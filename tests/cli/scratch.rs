@@ -12,61 +12,85 @@ pub fn on_each_store(sh: &Shell, who: &str, script: &str, expected: &str) {
         let script = format!(
             "cd $(mktemp -d -p .); chmod 777 .; mkdir -m 777 stores; export store={store}
             cat >../script <<'END'\n{script}\nEND
-            export -f status gone; {who} bash -eu ../script; await eval '[ -z \"$(ls -A stores)\" ]'"
+            export -f gone; {who} bash -euo pipefail -O inherit_errexit ../script; await eval '[ -z \"$(ls -A stores)\" ]'"
         );
         sh.prints(&script, expected);
     }
 }
 
+/// The same for a script that does its own checks.
+pub fn passes_on_each_store(sh: &Shell, who: &str, script: &str) {
+    on_each_store(sh, who, script, "");
+}
+
 const THROWN_AWAY: &str = r#"
-    mkdir -m 751 empty; mkdir -p full/sub full/gone; echo old >full/sub/f; echo old >full/g
-    before=$(find empty full -printf '%p %m %s %T@\n')
-    unladen run -q --scratch empty,$store --scratch full,$store -- sh -ec '
-        stat -c %a empty; cat full/sub/f; echo new >empty/f; echo new >>full/sub/f; sync empty/f
-        rm -r full/g full/gone; mkdir full/gone; chmod 700 full/sub; cat empty/f full/sub/f'
-    cd full/sub; unladen run -q --scratch ..,$store -- sh -c 'echo new >f; touch ../new'; cd ../..
+    mkdir -m 751 empty
+    mkdir -p full/sub full/gone
+    echo old | tee full/sub/f >full/g
+    state() { find empty full -printf '%p %m %s %T@\n'; }
+    before=$(state)
+    unladen run -q --scratch empty,$store --scratch full,$store -- bash -ec '
+        expect "the scratch has the mode of the directory" 751 "$(stat -c %a empty)"
+        expect "the job sees the real files" old "$(cat full/sub/f)"
+        echo new >empty/f
+        echo new >>full/sub/f
+        sync empty/f
+        rm -r full/g full/gone
+        mkdir full/gone
+        chmod 700 full/sub
+        expect "the job sees its new file" new "$(cat empty/f)"
+        expect "the job sees what it appended" "old new" "$(cat full/sub/f)"
+        touch checked'
+    test -e checked
+    # Writes through the working directory, and through inherited descriptors.
+    (cd full/sub; unladen run -q --scratch ..,$store -- sh -c 'echo new >f; touch ../new')
     unladen run -q --scratch full,$store -- sh -c 'echo new >/dev/fd/7/f; echo new >/dev/fd/8/full/g' 7<full/sub 8<.
-    [ "$before" = "$(find empty full -printf '%p %m %s %T@\n')" ]; cat full/sub/f full/g"#;
-const THROWN_AWAY_PRINTS: &str = "751 old  new old new  old old";
+    expect 'no name, mode, size or time has changed' "$before" "$(state)"
+    expect 'nor have the contents' 'old old' "$(cat full/sub/f full/g)""#;
 
 const KILLED: &str = r#"
-    mkdir s; mkfifo alive
+    mkdir s
+    mkfifo alive
     unladen run -q --scratch s,$store -- sh -c 'exec >alive; echo x >s/f; setsid sleep 600 & touch up; wait' &
-    exec 7<alive; await test -e up; kill -KILL $!
-    cat <&7; ls s; status grep -q "$PWD" /proc/self/mountinfo
+    exec 7<alive
+    await test -e up
+    kill -KILL $!
+    expect 'every process of the job closes the fifo' '' "$(cat <&7)"
+    expect 'no file is left' '' "$(ls s)"
+    expect 'no mount is left' 1 "$(status grep -q "$PWD" /proc/self/mountinfo)"
     await eval '! grep -qs "$PWD" /sys/block/loop*/loop/backing_file'"#;
 
 cases! {
     #[needs(Root, LoopDevices)]
     fn writes_are_thrown_away_for_root(sh: &Shell) {
-        on_each_store(sh, "", THROWN_AWAY, THROWN_AWAY_PRINTS);
+        passes_on_each_store(sh, "", THROWN_AWAY);
     }
 
     #[needs(USER)]
     fn writes_are_thrown_away_for_an_ordinary_user(sh: &Shell) {
-        on_each_store(sh, "ordinary", THROWN_AWAY, THROWN_AWAY_PRINTS);
+        passes_on_each_store(sh, "ordinary", THROWN_AWAY);
     }
 
     #[needs(Root, LoopDevices)]
     fn sigkill_ends_the_job_and_leaves_nothing_for_root(sh: &Shell) {
-        on_each_store(sh, "", KILLED, "1");
+        passes_on_each_store(sh, "", KILLED);
     }
 
     #[needs(USER)]
     fn sigkill_ends_the_job_and_leaves_nothing_for_an_ordinary_user(sh: &Shell) {
-        on_each_store(sh, "ordinary", KILLED, "1");
+        passes_on_each_store(sh, "ordinary", KILLED);
     }
 
     #[needs(USER)]
     fn an_abandoned_store_is_cleared_by_the_next_run(sh: &Shell) {
         let script = "mkdir -p s stores/.unladen-scratch-0/work; chmod 0 stores/.u*/work
             unladen run -q --scratch s,store=disk,dir=stores -- true";
-        on_each_store(sh, "ordinary", script, "");
+        passes_on_each_store(sh, "ordinary", script);
     }
 
     #[needs(USER)]
     fn daemons_end_with_the_job(sh: &Shell) {
-        sh.prints("mkdir s; unladen run -q --scratch s -- setsid -f sleep 600 | cat", "");
+        sh.passes("mkdir s; unladen run -q --scratch s -- setsid -f sleep 600 | cat");
     }
 
     #[needs(USER)]
@@ -95,33 +119,41 @@ cases! {
 
     #[needs(Root, LoopDevices)]
     fn the_default_store_gives_back_the_space_of_deleted_files(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             "mkdir s; mount -t tmpfs -o size=64M s s
             unladen run --scratch s,dir=s -- sh -ec 'for _ in 1 2 3 4 5 6; do
                 dd if=/dev/zero of=s/f bs=1M count=20 oflag=direct status=none; mv s/f s/old; done'",
-            "",
         )
         .is_silent();
     }
 
     #[needs(Root, USER)]
     fn where_no_other_place_has_room_the_store_is_inside_the_directory_and_unseen(sh: &Shell) {
-        sh.prints(
-            "mkdir s; mount -t tmpfs -o size=1P,uid=65534,gid=65534 s s; ordinary touch s/old; touch -d @1000 s; mkfifo -m 666 go
-            ordinary unladen run -q --scratch s -- sh -c 'touch s/new; cat go; ls -A s' &
-            exec 7>go; ls -A s; ordinary unladen run -q --scratch s -- ls -A s; exec 7>&-; wait
-            ls -A s; stat -c %Y s",
-            ".unladen-stores old  old  new old  old 1000",
+        sh.passes(
+            r#"mkdir s
+            mount -t tmpfs -o size=1P,uid=65534,gid=65534 s s
+            ordinary touch s/old
+            touch -d @1000 s
+            mkfifo -m 666 go
+            expect 'the job does not see its store' 'new old' \
+                "$(ordinary unladen run -q --scratch s -- sh -c 'touch s/new; cat go; ls -A s')" &
+            exec 7>go
+            expect 'the store is inside the directory' '.unladen-stores old' "$(ls -A s)"
+            expect 'a second job does not see it' old "$(ordinary unladen run -q --scratch s -- ls -A s)"
+            exec 7>&-
+            wait $!
+            expect 'the store is removed' old "$(ls -A s)"
+            expect 'the directory has its old time' 1000 "$(stat -c %Y s)""#,
         );
     }
 
     #[needs(Root, USER)]
     fn a_scratch_that_falls_back_says_so(sh: &Shell) {
-        sh.prints("mkdir -m 777 s; mount --bind /dev/null /dev/loop-control || :; unladen run --scratch s -- true", "")
+        sh.passes("mkdir -m 777 s; mount --bind /dev/null /dev/loop-control || :; unladen run --scratch s -- true")
             .says("is a directory in /var/tmp");
-        sh.prints("ordinary unladen run -q --scratch s,size=1M -- true", "").says("is in memory");
-        sh.prints("ordinary unladen run -q --scratch s,size=1P -- true", "").says("is not held to size=1P");
-        sh.prints("mkdir s/m; mount -t tmpfs m s/m; ordinary unladen run -q --scratch s -- true", "").says("were copied");
+        sh.passes("ordinary unladen run -q --scratch s,size=1M -- true").says("is in memory");
+        sh.passes("ordinary unladen run -q --scratch s,size=1P -- true").says("is not held to size=1P");
+        sh.passes("mkdir s/m; mount -t tmpfs m s/m; ordinary unladen run -q --scratch s -- true").says("were copied");
         sh.prints(
             "mkdir -m 777 o l u w t; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w o o; chmod 777 o
             ordinary unladen run -q --scratch t,dir=o --fast -- bash -c 'flush t/f'; ls t",
@@ -153,10 +185,15 @@ cases! {
 
     #[needs(USER, PYTHON, Need::Tool("git"))]
     fn with_a_copy_they_do_for_an_ordinary_user_too(sh: &Shell) {
-        let script = r#"export HOME=$PWD; git init -q s; git -C s -c user.name=a -c user.email= commit -qm a --allow-empty
-            mkdir s/d; unladen run -q --scratch s,$store,copy=true -- sh -ec '
-                git clone -q s s/clone; python3 -c "import os; os.rename(\"s/d\", \"s/e\")"; ls s'; ls s"#;
-        on_each_store(sh, "ordinary", script, "clone e d");
+        let script = r#"
+            export HOME=$PWD
+            git init -q s
+            git -C s -c user.name=a -c user.email= commit -qm a --allow-empty
+            mkdir s/d
+            job='git clone -q s s/clone; python3 -c "import os; os.rename(\"s/d\", \"s/e\")"; ls s'
+            expect 'the job can clone and rename' 'clone e' "$(unladen run -q --scratch s,$store,copy=true -- sh -ec "$job")"
+            expect 'the real directory is as it was' d "$(ls s)""#;
+        passes_on_each_store(sh, "ordinary", script);
     }
 
     #[needs(USER)]
@@ -177,17 +214,18 @@ cases! {
 
     #[needs(Root, LoopDevices)]
     fn an_image_stays_within_the_file_size_limit(sh: &Shell) {
-        sh.prints("mkdir s; prlimit --fsize=$((64 << 20)) unladen run --scratch s,store=disk --report report -- true", "");
+        sh.passes("mkdir s; prlimit --fsize=$((64 << 20)) unladen run --scratch s,store=disk --report report -- true");
         assert_eq!(sh.json("report")["scratch"][0]["size_bytes"], 64 << 20);
     }
 
     #[needs(Root)]
     fn a_scratch_may_lie_inside_another(sh: &Shell) {
-        sh.prints(
-            "mkdir -p a/b; echo old >a/b/f
-            unladen run --scratch a/b,store=memory,size=1M --scratch a --keep a/b/g -- sh -c 'cp a/b/f a/b/g; df --output=size a/b'
-            cat a/b/g",
-            "1K-blocks 1024 old",
+        sh.passes(
+            r#"mkdir -p a/b
+            echo old >a/b/f
+            run='unladen run --scratch a/b,store=memory,size=1M --scratch a --keep a/b/g --'
+            expect 'the inner scratch has its own size' '1K-blocks 1024' "$($run sh -c 'cp a/b/f a/b/g; df --output=size a/b')"
+            expect 'it shows the real files, and keeps a new one' old "$(cat a/b/g)""#,
         );
     }
 
@@ -195,14 +233,25 @@ cases! {
     fn mounts_beneath_a_scratch_are_seen_and_not_changed(sh: &Shell) {
         for (directory, who) in [("a", ""), ("b", "ordinary")] {
             let script = format!(
-                r#"mkdir {directory}; cd {directory}; mkdir -p s/{{bound,proc}} real
-                echo old | tee real/f file s/file >/dev/null; chown -R 65534:65534 .
-                mount --bind real s/bound; mount --bind file s/file; mount -t proc proc s/proc
-                {who} unladen run -q --scratch s -- sh -ec '
-                    cat s/bound/f s/file; echo new | tee s/bound/f s/file; cat s/proc/$$/comm'
-                cat real/f file"#
+                r#"mkdir {directory}
+                cd {directory}
+                mkdir -p s/{{bound,proc}} real
+                echo old | tee real/f file >s/file
+                chown -R 65534:65534 .
+                mount --bind real s/bound
+                mount --bind file s/file
+                mount -t proc proc s/proc
+                {who} unladen run -q --scratch s -- bash -ec '
+                    expect "a mounted directory is seen" old "$(cat s/bound/f)"
+                    expect "a mounted file is seen" old "$(cat s/file)"
+                    expect "both can be written" new "$(echo new | tee s/bound/f s/file)"
+                    expect "a mounted /proc is seen" bash "$(cat s/proc/$$/comm)"
+                    touch checked'
+                test -e checked
+                expect 'the real directory is not changed' old "$(cat real/f)"
+                expect 'the real file is not changed' old "$(cat file)""#
             );
-            sh.prints(&script, "old old new sh old old");
+            sh.passes(&script);
         }
     }
 
@@ -217,33 +266,39 @@ cases! {
             let used = &sh.json("report")["scratch"][0];
             assert!(used["full"] == true && used["peak_bytes"].as_u64().unwrap() > 6 << 20, "{used}");
         }
-        sh.prints("unladen run --scratch s,size=8M -- touch s/f", "").is_silent();
+        sh.passes("unladen run --scratch s,size=8M -- touch s/f").is_silent();
     }
 
     #[needs(Root, LoopDevices)]
     fn a_store_whose_disk_fills_up_fails_the_run_and_keeps_nothing(sh: &Shell) {
-        sh.prints(
-            r#"mkdir s small; mount -t tmpfs -o size=16M small small; echo old >s/out
-            status unladen run --scratch s,store=disk,dir=small --keep s/out --report report -- sh -c '
-                cat /dev/zero >small/filler; head -c 4M /dev/zero >s/out; sync'
-            kill $(grep -oP '"pid": \K\d+' report); cat s/out"#,
-            "125 old",
+        sh.passes(
+            r#"mkdir s small
+            mount -t tmpfs -o size=16M small small
+            echo old >s/out
+            job='cat /dev/zero >small/filler; head -c 4M /dev/zero >s/out; sync'
+            expect 'the run fails' 125 \
+                "$(status unladen run --scratch s,store=disk,dir=small --keep s/out --report report -- sh -c "$job")"
+            kill $(grep -oP '"pid": \K\d+' report)
+            expect 'the old version stays' old "$(cat s/out)""#,
         )
         .says("lost writes");
     }
 
     #[needs(Root)]
     fn a_scratch_lifts_no_restriction_of_the_real_mount(sh: &Shell) {
-        sh.prints(
-            "mkdir s; mount -t tmpfs -o noexec s s
-            for _ in empty full; do status unladen run --scratch s -- sh -c 'cp /bin/true s; s/true'; touch s/f; done",
-            "126 126",
+        sh.passes(
+            r#"mkdir s
+            mount -t tmpfs -o noexec s s
+            for directory in empty full; do
+                expect "noexec holds if the directory is $directory" 126 "$(status unladen run --scratch s -- sh -c 'cp /bin/true s; s/true')"
+                touch s/f
+            done"#,
         );
     }
 
     #[needs(USER)]
     fn what_cannot_be_had_is_refused_before_the_job(sh: &Shell) {
-        sh.prints("mkdir s; touch f", "");
+        sh.passes("mkdir s; touch f");
         sh.refuses("unladen run --scratch absent").says("create the directory");
         sh.refuses("unladen run --scratch f").says("not a directory");
         sh.refuses("unladen run --scratch /").says("cannot cover /");

@@ -13,11 +13,19 @@ const RUN: &str = "prlimit -n3000:4096 unladen run -q";
 cases! {
     #[needs(ROOM)]
     fn a_named_script_hears_a_small_limit_and_its_children_the_truth(sh: &Shell) {
-        sh.prints(r#"printf '#!/bin/sh\nulimit -n; bash -c "ulimit -n"\n' >tool; chmod +x tool"#, "");
-        for call in ["./tool", "sh tool", "env sh -e ./tool"] {
-            sh.prints(&format!("{RUN} --short-sweeps=other,tool -- {call}"), "1024 3000");
+        sh.passes(r#"
+            printf '#!/bin/sh\nulimit -n >own; bash -c "ulimit -n" >child\n' >tool
+            chmod +x tool"#);
+        for (options, call, heard) in
+            [("=other,tool", "./tool", 1024), ("=other,tool", "sh tool", 1024), ("=other,tool", "env sh -e ./tool", 1024), ("", "./tool", 3000)]
+        {
+            sh.passes(&format!(
+                r#"rm -f own child
+                {RUN} --short-sweeps{options} -- {call}
+                expect 'what the script hears' {heard} "$(<own)"
+                expect 'what its child hears' 3000 "$(<child)""#
+            ));
         }
-        sh.prints(&format!("{RUN} --short-sweeps -- ./tool"), "3000 3000");
     }
 
     #[needs(ROOM, PYTHON)]
@@ -54,14 +62,23 @@ cases! {
 
     #[needs(ROOM)]
     fn dnf_is_known_by_each_of_its_names(sh: &Shell) {
-        sh.prints(&format!("for name in dnf4 dnf.real; do echo 'ulimit -n' >$name; {RUN} --fast -- sh $name; done"), "1024 1024");
+        sh.passes(&format!(
+            r#"for name in dnf4 dnf.real; do
+                echo 'ulimit -n' >$name
+                expect "$name hears a small limit" 1024 "$({RUN} --fast -- sh $name)"
+            done"#
+        ));
     }
 
     #[needs(ROOM, STATIC_C, C_32_BIT, Tool("go"))]
     fn static_32_bit_and_go_programs_hear_it(sh: &Shell) {
         for width in ["", "-m32"] {
-            let script = format!("cc {width} -static -o probe $FIXTURES/probe.c; {RUN} --short-sweeps=probe -- ./probe limit");
-            sh.prints(&script, "1024:1025 1024:1025");
+            sh.passes(&format!(
+                r#"cc {width} -static -o probe $FIXTURES/probe.c
+                {RUN} --short-sweeps=probe -- ./probe limit >heard
+                expect 'the answer of prlimit' 1024:1025 "$(cut -d' ' -f1 heard)"
+                expect 'the answer of getrlimit' 1024:1025 "$(cut -d' ' -f2- heard)""#
+            ));
         }
         // Go raises its soft limit to the hard one at start, which makes the two answers equal.
         sh.prints(&format!("rm probe; {BUILD_GO}; {RUN} --short-sweeps=probe -- ./probe"), "1024");
@@ -70,13 +87,17 @@ cases! {
     #[needs(ROOM, Root, Tool("rpmbuild"), Tool("busybox"), Tool("strace"))]
     fn rpm_sweeps_less_and_its_scriptlets_keep_their_limit(sh: &Shell) {
         let install = "strace -f -o trace -e fcntl rpm --root $PWD/system --nodeps -i rpms/*";
-        sh.prints("$FIXTURES/make-rpms . 3", "");
+        sh.passes("$FIXTURES/make-rpms . 3");
         for (plan, reached) in [("", "6"), ("--fast --report report", "0")] {
             let script = format!(
-                "rm -rf system; cp -a root system; {RUN} {plan} -- {install}
-                grep -c 'fcntl(4095,' trace || :; uniq system/limits; ls system/srv"
+                r#"rm -rf system
+                cp -a root system
+                {RUN} {plan} -- {install}
+                expect 'sweeps that reach the hard limit' {reached} "$(grep -c 'fcntl(4095,' trace || :)"
+                expect 'the limits in every scriptlet' 3000:4096 "$(uniq system/limits)"
+                expect 'each package is installed' '1 2 3' "$(ls system/srv)""#
             );
-            sh.prints(&script, &format!("{reached} 3000:4096 1 2 3"));
+            sh.passes(&script);
         }
         assert!(sh.json("report")["sweeps_shortened"]["rpm"].as_u64().unwrap() >= 6);
     }
@@ -84,13 +105,12 @@ cases! {
     #[needs(GUEST, Tool("lsof"))]
     fn lsof_finishes_at_a_limit_of_a_billion_in_the_guest(sh: &Shell) {
         // Without short sweeps this outlasts the guest's time limit.
-        sh.prints(
+        sh.passes(
             r#"IN_GUEST_TIMEOUT=150 $PROJECT/tools/in-guest sh -ec '
                 echo 1073741816 >/proc/sys/fs/nr_open; ulimit -n 1073741816
                 unladen run --fast -- sh -c "ulimit -Sn; ulimit -Hn" >&2
                 unladen run --short-sweeps --report - -- sh -c "lsof -p \$\$ >/dev/null; ulimit -n >&2"
             ' >report"#,
-            "",
         )
         .says("1048576\n1048576\n1073741816");
         let shortened = &sh.json("report")["sweeps_shortened"];

@@ -20,28 +20,33 @@ fn apart(script: &str) -> String {
 cases! {
     #[needs(Root, NETWORK_NAMESPACES, NBDINFO, Tool("ss"))]
     fn by_default_it_listens_on_loopback_alone(sh: &Shell) {
-        sh.prints(
-            &apart(r#"serve_at --size 1M; echo $uri; nbdinfo --size nbd://localhost
-                ss -Htln | awk '{print $4}' | grep -vc -e '^127.0.0.1:' -e '^\[::1\]:' || :
-                status unladen disk serve --size 1M"#),
-            "nbd://localhost:10809/ 1048576 0 125",
+        sh.passes(
+            &apart(r#"serve_at --size 1M
+            expect 'the default address' nbd://localhost:10809/ "$uri"
+            expect 'it serves there' 1048576 "$(nbdinfo --size nbd://localhost)"
+            ss -Htln | awk '{print $4}' >addresses
+            test -s addresses
+            expect 'it listens nowhere else' 1 "$(status grep -v -e '^127.0.0.1:' -e '^\[::1\]:' addresses)"
+            expect 'a second server cannot have the port' 125 "$(status unladen disk serve --size 1M)""#),
         )
         .says("cannot listen on 127.0.0.1:10809: Address already in use");
     }
 
     #[needs(Root, NETWORK_NAMESPACES, NBDINFO)]
     fn another_address_needs_an_allow_list_or_verified_tls(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             &apart(r#"unladen disk certs pki --host 192.0.2.1
-                for options in '-i 0.0.0.0' '-i ::' '-i 192.0.2.1 --tls=require --tls-certificates pki' \
-                    '-i 192.0.2.1 --tls=on --tls-certificates pki --tls-verify-peer' '--metrics 0.0.0.0:9810'; do
-                    status unladen disk serve --size 1M $options --run true
-                done
-                unladen disk serve --size 1M -i 192.0.2.1 --tls-certificates pki --tls-verify-peer --run 'nbdinfo --size "$uri"'
-                serve_at --size 2M -i 0.0.0.0 --allow 10.0.0.0/8,192.0.2.2
-                for host in 192.0.2.2 192.0.2.1 127.0.0.1; do nbdinfo --size nbd://$host || echo refused; done
-                cat server.log >&2"#),
-            "125 125 125 125 125 1048576 2097152 refused refused",
+            for options in '-i 0.0.0.0' '-i ::' '-i 192.0.2.1 --tls=require --tls-certificates pki' \
+                '-i 192.0.2.1 --tls=on --tls-certificates pki --tls-verify-peer' '--metrics 0.0.0.0:9810'; do
+                expect "$options is refused" 125 "$(status unladen disk serve --size 1M $options --run true)"
+            done
+            expect 'verified TLS is enough' 1048576 \
+                "$(unladen disk serve --size 1M -i 192.0.2.1 --tls-certificates pki --tls-verify-peer --run 'nbdinfo --size "$uri"')"
+            serve_at --size 2M -i 0.0.0.0 --allow 10.0.0.0/8,192.0.2.2
+            expect 'a listed client is served' 2097152 "$(nbdinfo --size nbd://192.0.2.2)"
+            expect 'another is not' 1 "$(status nbdinfo --size nbd://192.0.2.1)"
+            expect 'nor is loopback' 1 "$(status nbdinfo --size nbd://127.0.0.1)"
+            cat server.log >&2"#),
         )
         .says("say who may with --allow CIDR")
         .says("refused 192.0.2.1, which --allow leaves out");
@@ -49,56 +54,72 @@ cases! {
 
     #[needs(LIBNBD)]
     fn tls_is_off_offered_or_required(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"unladen disk certs pki
-            for mode in off on REQUIRE; do
-                serve_tcp --size 1M --tls=$mode --tls-certificates pki
-                client "print(*[outcome(connect, uri=f'{scheme}://localhost:$port', certificates='pki') == 'ok' for scheme in ('nbd', 'nbds')])"
+            schemes_that_work() {
+                serve_tcp --size 1M --tls=$1 --tls-certificates pki
+                client "print(*[s for s in ('nbd', 'nbds') if outcome(connect, uri=f'{s}://localhost:$port', certificates='pki') == 'ok'])"
                 stop
-            done"#,
-            "True False True True False True",
+            }
+            expect 'TLS is off' nbd "$(schemes_that_work off)"
+            expect 'TLS is offered' 'nbd nbds' "$(schemes_that_work on)"
+            expect 'TLS is required' nbds "$(schemes_that_work REQUIRE)""#,
         );
     }
 
     #[needs(LIBNBD)]
     fn a_certificate_is_a_tenant_with_its_own_names_and_quota(sh: &Shell) {
-        sh.prints(
-            r#"unladen disk certs pki --client alice; unladen disk certs pki --client bob,alice
-            unladen disk certs other --client alice; cp pki/ca-cert.pem other/clients/alice
-            mkdir anonymous; cp pki/ca-cert.pem anonymous
-            serve_tcp --size 1G --temporary --tenant-quota 1M --tls-certificates pki --tls-verify-peer; client "
+        sh.passes(
+            r#"unladen disk certs pki --client alice
+            unladen disk certs pki --client bob,alice
+            unladen disk certs other --client alice
+            cp pki/ca-cert.pem other/clients/alice
+            mkdir anonymous
+            cp pki/ca-cert.pem anonymous
+            serve_tcp --size 1G --temporary --tenant-quota 1M --tls-certificates pki --tls-verify-peer
+            client "
 def of(who): return connect('job', certificates=f'pki/clients/{who}')
 alice, bob = of('alice'), of('bob')
 alice.pwrite(b'a' * M, 0)
-print(of('alice').pread(1, 0)[0], bob.pread(1, 0)[0], outcome(alice.pwrite, b'a', M), outcome(bob.pwrite, b'b', M))
-print(*[outcome(connect, 'job', certificates=who) == 'ok' for who in ('anonymous', 'other/clients/alice')])
-print(outcome(connect, uri='nbd://localhost:$port') == 'ok', *[disk['tenant'] for disk in listed()])"
-            unladen disk list localhost:$port | wc -l; cat server.log >&2"#,
-            "97 0 ENOSPC ok False False False alice bob 4",
+expect('alice finds her disk again', b'a', of('alice').pread(1, 0))
+expect('the same name is another disk for bob', b'\0', bob.pread(1, 0))
+expect('her quota is full', 'ENOSPC', outcome(alice.pwrite, b'a', M))
+expect('his is not', 'ok', outcome(bob.pwrite, b'b', M))
+assert outcome(connect, 'job', certificates='anonymous') != 'ok', 'a client with no certificate is refused'
+assert outcome(connect, 'job', certificates='other/clients/alice') != 'ok', 'so is one from another authority'
+assert outcome(connect, uri='nbd://localhost:$port') != 'ok', 'so is one without TLS'
+expect('the tenants', ['alice', 'bob'], [disk['tenant'] for disk in listed()])"
+            expect 'the list has two lines of heading and two disks' 4 "$(unladen disk list localhost:$port | wc -l)"
+            cat server.log >&2"#,
         )
         .says("it did not start TLS");
     }
 
     #[needs(LIBNBD)]
     fn what_is_sent_in_the_clear_behind_starttls_is_not_obeyed(sh: &Shell) {
-        sh.prints(
-            r#"unladen disk certs pki; serve --size 1M --tls=require --tls-certificates pki; client "
+        sh.passes(
+            r#"unladen disk certs pki
+            serve --size 1M --tls=require --tls-certificates pki
+            client "
 bare = Bare()
 bare.socket.sendall(b'\0\0\0\3IHAVEOPT\0\0\0\5\0\0\0\0' + b'IHAVEOPT\0\0\0\1\0\0\0\0')
-alert = bare.receive(27)[20:]
-print(alert[0], bare.is_closed())""#,
-            "21 True",
+expect('a TLS alert follows the reply to STARTTLS', 21, bare.receive(27)[20])
+assert bare.is_closed()""#,
         );
     }
 
     #[needs(NBDINFO, Tool("certtool"), Tool("nbdkit"))]
     fn certificates_and_revocations_pass_between_us_and_nbdkit(sh: &Shell) {
-        sh.prints(
-            r#"
-            unladen disk certs pki; stat -c %a pki/*-key.pem
-            nbdkit -U - --tls=require --tls-certificates=pki --tls-verify-peer memory 1M --run \
-                'nbdinfo --size "nbds+unix://localhost/?socket=$unixsocket&tls-certificates=pki"'
-            rm -r pki; mkdir pki; cd pki
+        sh.passes(
+            r#"unladen disk certs pki
+            expect 'the three keys are private' '600 600 600' "$(stat -c %a pki/*-key.pem)"
+            ask='nbdinfo --size "nbds+unix://localhost/?socket=$unixsocket&tls-certificates=pki"'
+            expect 'nbdkit takes our certificates' 1048576 \
+                "$(nbdkit -U - --tls=require --tls-certificates=pki --tls-verify-peer memory 1M --run "$ask")"
+
+            rm -r pki
+            mkdir pki
+            cd pki
             for role in ca server client; do certtool --generate-privkey --bits 2048 >$role-key.pem; done
             printf 'cn = authority\nca\ncert_signing_key\ncrl_signing_key\n' >ca.info
             certtool --generate-self-signed --load-privkey ca-key.pem --template ca.info --outfile ca-cert.pem
@@ -107,12 +128,13 @@ print(alert[0], bare.is_closed())""#,
                 printf 'cn = localhost\ntls_www_%s\nencryption_key\nsigning_key\n' $role >$role.info
                 certtool --generate-certificate $ca --load-privkey $role-key.pem --template $role.info --outfile $role-cert.pem
             done
-            size() { status unladen disk serve --size 2M -p 0 --tls-certificates . --tls-verify-peer --run 'nbdinfo --size "$uri"'; }
-            size
-            sed -i '1s/^/\xef\xbb\xbf/; s/$/\r\n/' server-cert.pem server-key.pem; size
+            size() { unladen disk serve --size 2M -p 0 --tls-certificates . --tls-verify-peer --run 'nbdinfo --size "$uri"'; }
+            expect "we take certtool's" 2097152 "$(size)"
+            sed -i '1s/^/\xef\xbb\xbf/; s/$/\r\n/' server-cert.pem server-key.pem
+            expect 'however they were saved' 2097152 "$(size)"
             printf 'crl_next_update = 9\ncrl_number = 1\n' >crl.info
-            certtool --generate-crl $ca --load-certificate client-cert.pem --template crl.info --outfile ca-crl.pem; size"#,
-            "600 600 600 1048576 2097152 0 2097152 0 1",
+            certtool --generate-crl $ca --load-certificate client-cert.pem --template crl.info --outfile ca-crl.pem
+            expect 'a revoked client is refused' 1 "$(status size)""#,
         )
         .says("Revoked");
     }
@@ -132,8 +154,8 @@ print(alert[0], bare.is_closed())""#,
     }
 
     fn bad_certificates_are_named_and_none_is_ever_replaced(sh: &Shell) {
-        sh.prints("unladen disk certs pki --host a.example; cp -r pki before
-            unladen disk certs pki --host a.example; diff -r pki before", "");
+        sh.passes("unladen disk certs pki --host a.example; cp -r pki before
+            unladen disk certs pki --host a.example; diff -r pki before");
         let serve = "unladen disk serve --size 1M --run true --tls-certificates";
         for (command, message) in [
             (format!("{serve} none"), "cannot read none/server-cert.pem"),

@@ -15,25 +15,36 @@ fn in_guest(script: &str) -> String {
 cases! {
     #[needs(GUEST, Tool("nbdkit"), Tool("qemu-nbd"))]
     fn a_device_holds_the_bytes_of_any_server_with_or_without_tls(sh: &Shell) {
-        sh.prints("unladen disk certs pki --host localhost --client builder 2>&-; unladen disk certs other 2>&-; install -Dt bare pki/ca-cert.pem; head -c 3M /dev/urandom >data", "");
-        sh.prints(
-            &in_guest(r#"
-            try() {
+        sh.passes("unladen disk certs pki --host localhost --client builder 2>&-; unladen disk certs other 2>&-; install -Dt bare pki/ca-cert.pem; head -c 3M /dev/urandom >data");
+        sh.passes(
+            &in_guest(r#"try() {
                 device=$(unladen disk attach "$@")
                 dd if=data of=$device bs=1M oflag=direct status=none
                 dd if=$device bs=1M count=3 iflag=direct status=none | cmp - data
                 unladen disk detach $device
-                cmp -n 3M image data; truncate -s 0 image; truncate -s 8M image; attached
+                cmp -n 3M image data
+                truncate -s 0 image
+                truncate -s 8M image
+                expect "no device is left after $*" 0 "$(attached)"
             }
             truncate -s 8M image
-            serve --file image; try -C 3 $uri; stop
+            serve --file image
+            try -C 3 $uri
+            stop
+
             serve_tcp --file image --tls-certificates pki --tls-verify-peer
-            status unladen disk attach nbd://localhost:$port
-            for wrong in other bare 'pki&tls-hostname=stranger'; do status unladen disk attach "nbds://localhost:$port/?tls-certificates=$wrong"; done
-            try "nbds://localhost:$port/?tls-certificates=pki/clients/builder"; stop
-            nbdkit -U theirs file image; try 'nbd+unix:///?socket=theirs'
-            qemu-nbd --fork -b 127.0.0.1 -f raw -x name image; try nbd://127.0.0.1/name"#),
-            "0 125 125 125 125 0 0 0",
+            with="nbds://localhost:$port/?tls-certificates"
+            expect 'without TLS' 125 "$(status unladen disk attach nbd://localhost:$port)"
+            expect 'with another authority' 125 "$(status unladen disk attach "$with=other")"
+            expect "without a client's certificate" 125 "$(status unladen disk attach "$with=bare")"
+            expect 'with another host name' 125 "$(status unladen disk attach "$with=pki&tls-hostname=stranger")"
+            try "$with=pki/clients/builder"
+            stop
+
+            nbdkit -U theirs file image
+            try 'nbd+unix:///?socket=theirs'
+            qemu-nbd --fork -b 127.0.0.1 -f raw -x name image
+            try nbd://127.0.0.1/name"#),
         )
         .says("not this server's authority")
         .says("the server wants a client-cert.pem")
@@ -45,20 +56,50 @@ cases! {
 
     #[needs(GUEST, EXT4)]
     fn a_device_outlasts_a_file_servers_restart_and_is_not_detached_while_mounted(sh: &Shell) {
-        sh.prints(
-            &in_guest(r#"
-            image=/dev/shm/image; truncate -s 32M $image; mkfs.ext4 -q $image; mkdir m
-            serve --file $image; device=$(unladen disk attach $uri); mount $device m; echo one >m/f; sync -f m
-            kill -9 $server; wait $server || :; serve --file $image
-            echo two >>m/f; sync -f m; status unladen disk detach $device
-            umount m; unladen disk detach $device; debugfs -R 'cat f' $image
-            status unladen disk detach $device
-            status sh -c 'unladen disk attach --device /dev/nbd4 "$uri" >/dev/full'; status unladen disk detach $device /dev/nbd4; attached
-            unladen disk attach -f -r --device /dev/nbd5 $uri >path & await test -s path; cat path /sys/block/nbd5/ro
-            kill $!; wait $!; await none_attached
-            unladen disk attach -f $uri >path2 & await test -s path2; supervisor=$!; exec 5>$(cat path2); echo buffered >&5
-            kill -9 $server; wait $server || :; kill $supervisor; serve --file $image; wait $supervisor; head -1 $image"#),
-            "125 one two 125 125 125 0 /dev/nbd5 1 buffered",
+        sh.passes(
+            &in_guest(r#"image=/dev/shm/image
+            truncate -s 32M $image
+            mkfs.ext4 -q $image
+            mkdir m
+            serve --file $image
+            device=$(unladen disk attach $uri)
+            mount $device m
+            echo one >m/f
+            sync -f m
+            kill -9 $server
+            wait $server || :
+            serve --file $image
+            echo two >>m/f
+            sync -f m
+            expect 'a mounted device is not detached' 125 "$(status unladen disk detach $device)"
+            umount m
+            unladen disk detach $device
+            expect 'the writes before and after the restart are there' 'one two' "$(debugfs -R 'cat f' $image)"
+            expect 'a second detach is an error' 125 "$(status unladen disk detach $device)"
+
+            expect 'attach fails if it cannot print the device' 125 "$(status sh -c 'unladen disk attach --device /dev/nbd4 "$uri" >/dev/full')"
+            expect 'detach fails if one of its devices does' 125 "$(status unladen disk detach $device /dev/nbd4)"
+            expect 'but detaches the other' 0 "$(attached)"
+
+            unladen disk attach -f -r --device /dev/nbd5 $uri >path &
+            await test -s path
+            expect 'the device is the one asked for' /dev/nbd5 "$(cat path)"
+            expect 'it is read-only' 1 "$(cat /sys/block/nbd5/ro)"
+            kill $!
+            wait $!
+            await none_attached
+
+            unladen disk attach -f $uri >path2 &
+            supervisor=$!
+            await test -s path2
+            exec 5>$(cat path2)
+            echo buffered >&5
+            kill -9 $server
+            wait $server || :
+            kill $supervisor
+            serve --file $image
+            wait $supervisor
+            expect 'told to end, it waits for the server to write what is buffered' buffered "$(head -1 $image)""#),
         )
         .says("the device is /dev/nbd4")
         .says("unmount it first")
@@ -67,35 +108,67 @@ cases! {
 
     #[needs(GUEST, Tool("nbdkit"))]
     fn a_name_keeps_its_first_address_and_a_handshake_can_be_interrupted(sh: &Shell) {
-        sh.prints(
-            &in_guest(r#"
-            image=/dev/shm/image; truncate -s 1M $image; echo 127.0.0.1 storage >/etc/hosts
-            serve_tcp --file $image; device=$(unladen disk attach --timeout 20s nbd://storage:$port)
-            echo 127.0.0.2 storage >/etc/hosts; kill -9 $server; wait $server || :; serve_at -p $port --file $image
-            echo written | dd of=$device conv=fsync status=none; head -1 $image; unladen disk detach $device; stop
+        sh.passes(
+            &in_guest(r#"image=/dev/shm/image
+            truncate -s 1M $image
+            echo 127.0.0.1 storage >/etc/hosts
+            serve_tcp --file $image
+            device=$(unladen disk attach --timeout 20s nbd://storage:$port)
+            echo 127.0.0.2 storage >/etc/hosts
+            kill -9 $server
+            wait $server || :
+            serve_at -p $port --file $image
+            echo written | dd of=$device conv=fsync status=none
+            expect 'it reconnects to the first address' written "$(head -1 $image)"
+            unladen disk detach $device
+            stop
+
             nbdkit -U theirs sh - <<<'case $1 in open) touch /opening; sleep 100 ;; *) exit 2 ;; esac'
-            env --default-signal=INT unladen disk attach -f 'nbd+unix:///?socket=theirs' & await test -e /opening
-            kill -INT $!; status wait $!; attached"#),
-            "written 130 0",
+            env --default-signal=INT unladen disk attach -f 'nbd+unix:///?socket=theirs' &
+            await test -e /opening
+            kill -INT $!
+            status wait $! >ended
+            expect 'SIGINT ends a handshake' 130 "$(<ended)"
+            expect 'no device is left' 0 "$(attached)""#),
         );
     }
 
     #[needs(GUEST, EXT4)]
     fn a_scratch_keeps_results_without_privilege_and_leaves_nothing(sh: &Shell) {
-        sh.prints(
-            &in_guest(r#"
-            mount -t tmpfs top /mnt; cd /mnt; mkdir w; echo old >w/source; serve --size 64M --temporary
+        sh.passes(
+            &in_guest(r#"mount -t tmpfs top /mnt
+            cd /mnt
+            mkdir w
+            echo old >w/source
+            serve --size 64M --temporary
             job='cd w; cat source; echo junk >junk; rm -rf out; mkdir out; cp /bin/true out/t; chmod 4755 out/t; mknod out/n c 1 3'
-            unladen run --scratch "w,store=$uri" --keep w/out -- sh -ec "$job"
-            ls w w/out; stat -c %a w/out/t; attached; await no_disks
-            unladen run --scratch "w,store=nbd://127.0.0.1:9,store=$uri,trust=true" --keep w/out -- sh -ec "$job"
-            stat -c %a w/out/t; ls w/out
-            unladen run --scratch "w,store=$uri" -- sh -c 'echo x >w/x; touch started; exec sleep 100' & await test -e started
-            attached; kill -9 $!; await none_attached; await no_disks
-            status unladen run --scratch "w,store=$uri" --keep-on-failure -- sh -c 'echo clue >w/x; exit 3' 2>said
-            holder=$(sed -n 's/.*run: kill //p' said); cat /proc/$holder/root/mnt/w/x; attached
-            kill $holder; await none_attached; await no_disks"#),
-            "old w: out source w/out: t 755 0 old 4755 n t 1 3 clue 1",
+            expect 'the job sees the real files' old "$(unladen run --scratch "w,store=$uri" --keep w/out -- sh -ec "$job")"
+            expect 'only the kept path is new' 'out source' "$(ls w)"
+            expect 'a device node is not kept' t "$(ls w/out)"
+            expect 'nor is a setuid bit' 755 "$(stat -c %a w/out/t)"
+            expect 'no device is left' 0 "$(attached)"
+            await no_disks
+
+            expect 'the job runs on the second server' old \
+                "$(unladen run --scratch "w,store=nbd://127.0.0.1:9,store=$uri,trust=true" --keep w/out -- sh -ec "$job")"
+            expect 'with trust the setuid bit is kept' 4755 "$(stat -c %a w/out/t)"
+            expect 'and so is the device node' 'n t' "$(ls w/out)"
+
+            unladen run --scratch "w,store=$uri" -- sh -c 'echo x >w/x; touch started; exec sleep 100' &
+            await test -e started
+            expect 'a running job has one device' 1 "$(attached)"
+            kill -9 $!
+            await none_attached
+            await no_disks
+
+            expect "the status is the job's" 3 \
+                "$(status unladen run --scratch "w,store=$uri" --keep-on-failure -- sh -c 'echo clue >w/x; exit 3' 2>said)"
+            holder=$(sed -n 's/.*run: kill //p' said)
+            expect 'the held scratch has what the job wrote' clue "$(cat /proc/$holder/root/mnt/w/x)"
+            expect 'its device stays attached' 1 "$(attached)"
+            kill $holder
+            await none_attached
+            await no_disks"#),
         )
         .says("add trust=true")
         .says("in the job's memory cgroup");
@@ -103,15 +176,20 @@ cases! {
 
     #[needs(GUEST, EXT4, Tool("nbdkit"))]
     fn a_disk_that_may_be_someone_elses_is_not_written(sh: &Shell) {
-        sh.prints(
-            &in_guest(r#"
-            mkdir w; try() { status unladen run --scratch "w,store=$1" -- echo started; }
-            nbdkit -U theirs --filter=log memory 64M logfile=$PWD/log; try 'nbd+unix:///?socket=theirs'
-            serve --size 64M --log log2; try $uri; stop
-            grep -c Connect log; cat log log2 | grep -cE 'Write|Zero|Trim' || :
-            try nbd://127.0.0.1:9,store=nbd://127.0.0.2:9
-            serve --size 64M --temporary; status ordinary unladen run --scratch "w,store=$uri" -- echo started; attached"#),
-            "125 125 1 0 125 125 0",
+        sh.passes(
+            &in_guest(r#"mkdir w
+            try() { status unladen run --scratch "w,store=$1" -- echo started; }
+            nbdkit -U theirs --filter=log memory 64M logfile=$PWD/log
+            expect "nbdkit's disk is refused" 125 "$(try 'nbd+unix:///?socket=theirs')"
+            serve --size 64M --log log2
+            expect 'so is a shared one of ours' 125 "$(try $uri)"
+            stop
+            expect 'nbdkit was asked once' 1 "$(grep -c Connect log)"
+            expect 'neither disk was written' 1 "$(status grep -E 'Write|Zero|Trim' log log2)"
+            expect 'no server answers' 125 "$(try nbd://127.0.0.1:9,store=nbd://127.0.0.2:9)"
+            serve --size 64M --temporary
+            expect 'an ordinary user is refused' 125 "$(status ordinary unladen run --scratch "w,store=$uri" -- echo started)"
+            expect 'no device is left' 0 "$(attached)""#),
         )
         .says("may be someone else's")
         .says("trying another server")
@@ -121,30 +199,51 @@ cases! {
 
     #[needs(GUEST, EXT4, Tool("tc"))]
     fn a_cut_link_costs_a_job_only_time(sh: &Shell) {
-        sh.prints(
-            &in_guest(r#"
-            serve_remotely --size 64M --temporary --mkfs ext4; start_churning store=$uri
-            for way in all requests replies; do cut_link $way 0.5; await_a_round; cut_link $way 5; await_a_round; done
-            stop_churning; attached; await no_disks"#),
-            "intact 0",
+        sh.passes(
+            &in_guest(r#"serve_remotely --size 64M --temporary --mkfs ext4
+            start_churning store=$uri >verdict
+            for way in all requests replies; do
+                for seconds in 0.5 5; do
+                    cut_link $way $seconds
+                    await_a_round
+                done
+            done
+            stop_churning
+            expect 'the job read back all that it wrote' intact "$(<verdict)"
+            expect 'no device is left' 0 "$(attached)"
+            await no_disks"#),
         )
         .says("reconnected to the same disk");
     }
 
     #[needs(GUEST, EXT4, Tool("tc"))]
     fn a_disk_that_is_gone_fails_the_job_and_says_so(sh: &Shell) {
-        sh.prints(
-            &in_guest(r#"
-            options='--size 64M --temporary'; serve_remotely $options --grace 60s
-            start_churning store=$uri; kill -9 $server; wait $server || :; serve_remotely $options
-            status wait $job; await none_attached
-            unladen disk certs pki --host 10.9.0.1 2>&-; stop; serve_remotely $options --grace 3s --tls-certificates pki
+        sh.passes(
+            &in_guest(r#"options='--size 64M --temporary'
+            serve_remotely $options --grace 60s
+            start_churning store=$uri
+            kill -9 $server
+            wait $server || :
+            serve_remotely $options
+            status wait $job >ended
+            expect 'a server that restarted fails the run' 125 "$(<ended)"
+            await none_attached
+
+            unladen disk certs pki --host 10.9.0.1 2>&-
+            stop
+            serve_remotely $options --grace 3s --tls-certificates pki
             unladen run --scratch "w,store=nbds://10.9.0.1/?tls-certificates=$PWD/pki" -- sh -c 'echo x >w/x; touch up; exec sleep 100' &
-            until [ -e up ] || gone $!; do sleep 0.2; done; unladen disk detach --force $(dirname /sys/block/nbd*/pid | cut -d/ -f4)
-            status wait $!; await none_attached
-            start_churning store=nbd://10.9.0.1; ip -n storage link set far down
-            status wait $job; await none_attached"#),
-            "125 125 125",
+            until [ -e up ] || gone $!; do sleep 0.2; done
+            unladen disk detach --force $(dirname /sys/block/nbd*/pid | cut -d/ -f4)
+            status wait $! >ended
+            expect 'a forced detach fails the run' 125 "$(<ended)"
+            await none_attached
+
+            start_churning store=nbd://10.9.0.1
+            ip -n storage link set far down
+            status wait $job >ended
+            expect 'a link that stays down fails the run' 125 "$(<ended)"
+            await none_attached"#),
         )
         .says("detached by someone else")
         .says("came back with a different disk")
@@ -153,18 +252,21 @@ cases! {
 
     #[needs(LIBNBD)]
     fn a_write_on_a_connection_that_was_replaced_is_never_stored(sh: &Shell) {
-        sh.prints(
-            r#"serve --size 1M; client '
+        sh.passes(
+            r#"serve --size 1M
+            client '
 def claiming(client, generation):
-    link = Bare(); link.socket.sendall(b"\0\0\0\3")
+    link = Bare()
+    link.socket.sendall(b"\0\0\0\3")
     assert link.option(0x756E6C31, struct.pack(">4Q", 0, client, generation, 0)) == link.option(7, bytes(6)) == 1
     return link
 old, other = claiming(1, 0).send(WRITE, 0, 4, data=b"ol"), claiming(2, 0)
-print(claiming(1, 1).send(WRITE, 0, 4, data=b"new!").error())
+expect("the new connection can write", 0, claiming(1, 1).send(WRITE, 0, 4, data=b"new!").error())
 try: old.socket.sendall(b"d!")
 except BrokenPipeError: pass
-print(old.is_closed(), other.send(READ, 0, 4).error(), other.receive(4))'"#,
-            "0 True 0 b'new!'",
+assert old.is_closed(), "the old connection is ended"
+expect("another client can still read", 0, other.send(READ, 0, 4).error())
+expect("the late write is not stored", b"new!", other.receive(4))'"#,
         );
     }
 

@@ -6,22 +6,22 @@ use crate::harness::{Shell, cases};
 
 /// Runs a script against each store, and against each way to connect. It is given `$uri`.
 fn everywhere(sh: &Shell, script: &str) {
-    sh.prints(&format!("unladen disk certs pki; cat >script <<'END'\n{script}\nEND"), "");
+    sh.passes(&format!("unladen disk certs pki; cat >script <<'END'\n{script}\nEND"));
     let tls = "--tls=require --tls-certificates pki --tls-verify-peer";
     let stores = STORES.map(|store| format!("--size 64M {store}"));
     let ways = ["-p 0".into(), format!("-p 0 {tls}"), format!("-U - {tls}")]
         .map(|way| format!("--size 64M {way}"));
     for options in stores.iter().chain(&ways).map(String::as_str).chain(["--file image"]) {
         let serve = format!("unladen disk serve {options} --run 'bash -euo pipefail script >&2'");
-        sh.prints(&format!("rm -f image; truncate -s 64M image; {serve}"), "");
+        sh.passes(&format!("rm -f image; truncate -s 64M image; {serve}"));
     }
 }
 
 cases! {
     #[needs(NBDINFO, Tool("nbdcopy"))]
     fn nbdcopy_gets_back_what_it_put_with_its_holes(sh: &Shell) {
-        sh.prints("truncate -s 64M source
-            head -c 9000001 /dev/urandom | dd of=source bs=1M seek=3 conv=notrunc status=none", "");
+        sh.passes("truncate -s 64M source
+            head -c 9000001 /dev/urandom | dd of=source bs=1M seek=3 conv=notrunc status=none");
         everywhere(sh, r#"
             nbdinfo --can multi-conn "$uri"
             nbdcopy --connections=4 --threads=4 --flush source "$uri"
@@ -32,7 +32,7 @@ cases! {
 
     #[needs(Tool("qemu-img"), Tool("qemu-io"))]
     fn qemu_keeps_a_qcow2_image_and_patterns_there(sh: &Shell) {
-        sh.prints("head -c 5M /dev/urandom >source", "");
+        sh.passes("head -c 5M /dev/urandom >source");
         everywhere(sh, r#"
             at=driver=nbd,server.type=unix,server.path=$unixsocket
             [ -z "$port" ] || at=driver=nbd,server.type=inet,server.host=localhost,server.port=$port
@@ -66,18 +66,21 @@ cases! {
     #[needs(LIBNBD)]
     fn reads_tell_holes_and_status_tells_provisioned_zeroes(sh: &Shell) {
         for store in STORES {
-            sh.prints(
-                &format!(r#"serve --size 1T {store}; client "
+            sh.passes(
+                &format!(r#"serve --size 1T {store}
+                client "
 h = connect()
 h.pwrite(b'x', 5000)
 h.zero(4*K, 12*K, nbd.CMD_FLAG_NO_HOLE | nbd.CMD_FLAG_FAST_ZERO)
 h.cache(M, 0)
-print(*chunks(h, 20*K), *chunks(h, 20*K, 0, nbd.CMD_FLAG_DF))
-print(*extents(h, G), *extents(h, 100, 4*K, nbd.CMD_FLAG_REQ_ONE))
+expect('a read tells holes', 'hole:0+4096 data:4096+4096 hole:8192+4096 hole:12288+4096 hole:16384+4096'.split(), chunks(h, 20*K))
+expect('unless it may not be cut up', ['data:0+20480'], chunks(h, 20*K, 0, nbd.CMD_FLAG_DF))
+DATA, ZEROES, HOLE = 0, 2, 3
+expect('status tells all three', [4*K, HOLE, 4*K, DATA, 4*K, HOLE, 4*K, ZEROES, G - 16*K, HOLE], extents(h, G))
+expect('a single extent ends with the request', [100, DATA], extents(h, 100, 4*K, nbd.CMD_FLAG_REQ_ONE))
 h.trim(4*G - 1, 0)
-print(*extents(h, G))"; stop"#),
-                "hole:0+4096 data:4096+4096 hole:8192+4096 hole:12288+4096 hole:16384+4096 data:0+20480
-                 4096 3 4096 0 4096 3 4096 2 1073725440 3  100 0  1073741824 3",
+expect('a trim leaves one hole', [G, HOLE], extents(h, G))"
+                stop"#),
             );
         }
     }
@@ -85,70 +88,93 @@ print(*extents(h, G))"; stop"#),
     #[needs(LIBNBD)]
     fn the_largest_payload_works_in_every_form_of_reply(sh: &Shell) {
         for store in STORES {
-            sh.prints(
-                &format!(r#"serve --size 64M {store}; client "
+            sh.passes(
+                &format!(r#"serve --size 64M {store}
+                client "
 data = os.urandom(32*M)
 connect().pwrite(data, 4001)
 h = connect()
-print(connect(structured=False).pread(32*M, 4001) == data, h.pread(32*M, 4001) == data)
-print(h.pread_structured(32*M, 4000, lambda *_: 0, nbd.CMD_FLAG_DF) == b'\0' + data[:-1])"; stop"#),
-                "True True True",
+assert connect(structured=False).pread(32*M, 4001) == data, 'a simple reply'
+assert h.pread(32*M, 4001) == data, 'a structured reply'
+assert h.pread_structured(32*M, 4000, lambda *_: 0, nbd.CMD_FLAG_DF) == b'\0' + data[:-1], 'a reply in one chunk'"
+                stop"#),
             );
         }
     }
 
     #[needs(LIBNBD)]
     fn bad_requests_get_their_errors_and_the_connection_lives(sh: &Shell) {
-        sh.prints(
-            r#"serve --size 1M; client "
+        sh.passes(
+            r#"serve --size 1M
+            client "
 for h in connect(), connect(structured=False):
-    print(outcome(h.pread, 2, M - 1), outcome(h.pwrite, bytes(M), 1), outcome(h.zero, 2, M - 1))
-    print(outcome(h.trim, 2, M - 1), outcome(h.pread, 1, 0, 1 << 12), outcome(h.pread, 1, 0, nbd.CMD_FLAG_FUA))
-bare = Bare().go()
-print(bare.send(99).error(), bare.send(WRITE, 0, 3, 1 << 9, b'abc').error(), bare.send(FLUSH).error())"
-            stop; serve --size 1M -r; client "
+    expect('a read past the end', 'EINVAL', outcome(h.pread, 2, M - 1))
+    expect('a write past the end', 'ENOSPC', outcome(h.pwrite, bytes(M), 1))
+    expect('zeroing past the end', 'ENOSPC', outcome(h.zero, 2, M - 1))
+    expect('a trim past the end', 'EINVAL', outcome(h.trim, 2, M - 1))
+    expect('a read with an unknown flag', 'EINVAL', outcome(h.pread, 1, 0, 1 << 12))
+    expect('a read with FUA', 'ok', outcome(h.pread, 1, 0, nbd.CMD_FLAG_FUA))
+bare, EINVAL = Bare().go(), 22
+expect('an unknown command', EINVAL, bare.send(99).error())
+expect('a write with an unknown flag', EINVAL, bare.send(WRITE, 0, 3, 1 << 9, b'abc').error())
+expect('the next request', 0, bare.send(FLUSH).error())"
+            stop
+            serve --size 1M -r
+            client "
 h = connect()
-print(h.is_read_only(), outcome(h.pwrite, b'x', 0), outcome(h.trim, 1, 0), outcome(h.zero, 1, 0), h.pread(1, 0)[0])""#,
-            "EINVAL ENOSPC ENOSPC EINVAL EINVAL ok  EINVAL ENOSPC ENOSPC EINVAL EINVAL ok  22 22 0
-             True EPERM EPERM EPERM 0",
+assert h.is_read_only()
+expect('a write to a read-only disk', 'EPERM', outcome(h.pwrite, b'x', 0))
+expect('a trim of it', 'EPERM', outcome(h.trim, 1, 0))
+expect('zeroing it', 'EPERM', outcome(h.zero, 1, 0))
+expect('a read of it', b'\0', h.pread(1, 0))""#,
         );
     }
 
     #[needs(LIBNBD, NBDINFO)]
     fn old_clients_listing_and_aborting_work(sh: &Shell) {
-        sh.prints(
-            r#"serve --size 1M; nbdinfo --list "$uri" | grep -E '^export|block_size'; client "
+        sh.passes(
+            r#"serve --size 1M
+            expect 'the listing' 'export="": block_size_minimum: 1 block_size_preferred: 4096 block_size_maximum: 33554432' \
+                "$(nbdinfo --list "$uri" | grep -E '^export|block_size')"
+            client "
 for flags in 0, nbd.HANDSHAKE_FLAG_NO_ZEROES:
     h = nbd.NBD()
     h.set_handshake_flags(flags)
     h.connect_unix('sock')
-    print(h.get_protocol(), h.get_size(), h.pread(1, 0)[0])
+    expect('the protocol of an old client', 'newstyle', h.get_protocol())
+    expect('it hears the size', M, h.get_size())
+    expect('it can read', b'\0', h.pread(1, 0))
 bare = Bare()
 bare.socket.sendall(b'\0\0\0\1')
-print(hex(bare.option(1234, bytes(M))), bare.option(2), bare.is_closed())""#,
-            r#"export="": block_size_minimum: 1 block_size_preferred: 4096 block_size_maximum: 33554432
-               newstyle 1048576 0 newstyle 1048576 0 0x80000001 1 True"#,
+expect('an unknown option is unsupported', 0x80000001, bare.option(1234, bytes(M)))
+expect('an abort is acknowledged', 1, bare.option(2))
+assert bare.is_closed(), 'an abort ends the connection'""#,
         );
     }
 
     #[needs(LIBNBD)]
     fn extended_headers_reach_past_four_gigabytes(sh: &Shell) {
-        sh.prints(
-            r#"serve --size 1T; client "
+        sh.passes(
+            r#"serve --size 1T
+            client "
 bare = Bare().go(extended=True)
-print(*bare.send(WRITE, 8*G, 2, 32, b'ab').chunk())
-print(bare.send(READ, 8*G, 2).chunk()[2][8:], *struct.unpack('>II6Q', bare.send(STATUS, 0, 16*G).chunk()[2]))
-print(bare.send(STATUS, 0, 4, 32, b'junk').chunk()[2][3], bare.send(ZERO, 0, 1024*G).chunk()[1])
-print(*struct.unpack('>II2Q', bare.send(STATUS, 0, 1024*G).chunk()[2]))""#,
-            "1 0 b'' b'ab' 1 3 8589934592 3 4096 0 8589930496 3 22 0 1 1 1099511627776 3",
+DONE, NONE, EINVAL, DATA, HOLE = 1, 0, 22, 0, 3
+expect('a write at 8G', (DONE, NONE, b''), bare.send(WRITE, 8*G, 2, 32, b'ab').chunk())
+expect('a read at 8G', b'ab', bare.send(READ, 8*G, 2).chunk()[2][8:])
+expect('context 1 has 3 extents in 16G', (1, 3, 8*G, HOLE, 4*K, DATA, 8*G - 4*K, HOLE),
+    struct.unpack('>II6Q', bare.send(STATUS, 0, 16*G).chunk()[2]))
+expect('a status request with a payload', EINVAL, bare.send(STATUS, 0, 4, 32, b'junk').chunk()[2][3])
+expect('zeroing 1T at once', NONE, bare.send(ZERO, 0, 1024*G).chunk()[1])
+expect('context 1 then has 1 extent', (1, 1, 1024*G, HOLE), struct.unpack('>II2Q', bare.send(STATUS, 0, 1024*G).chunk()[2]))""#,
         );
     }
 
     #[needs(LIBNBD)]
     fn requests_before_a_disconnect_finish_however_they_are_cut_up(sh: &Shell) {
         for store in STORES {
-            sh.prints(
-                &format!(r#"serve --size 8M {store}; client "
+            sh.passes(
+                &format!(r#"serve --size 8M {store}
+                client "
 import random
 random.seed(1)
 bare, model, stream = Bare().go(), bytearray(8*M), b''
@@ -163,8 +189,10 @@ while stream:
     bare.socket.sendall(stream[:cut])
     stream = stream[cut:]
     time.sleep(0.001)
-print(sum(bare.error() for _ in range(30)), bare.is_closed(), connect().pread(8*M, 0) == model)"; stop"#),
-                "0 True True",
+expect('every write succeeds', [0] * 30, [bare.error() for _ in range(30)])
+assert bare.is_closed(), 'then the connection ends'
+assert connect().pread(8*M, 0) == model, 'every write is stored'"
+                stop"#),
             );
         }
     }

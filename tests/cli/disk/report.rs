@@ -53,7 +53,7 @@ cases! {
 
     #[needs(LIBNBD)]
     fn what_is_no_log_is_an_error_and_no_file_is_lost(sh: &Shell) {
-        sh.prints(&format!("{LOG}; : >empty; gzip -k log; iconv -t UTF-16 log >wide; ln log link; echo old >out"), "");
+        sh.passes(&format!("{LOG}; : >empty; gzip -k log; iconv -t UTF-16 log >wide; ln log link; echo old >out"));
         for (arguments, message) in [
             ("/etc/passwd --json out", "/etc/passwd: it is not a request log"),
             ("/dev/zero", "not a request log"),
@@ -74,12 +74,18 @@ cases! {
 
     #[needs(LIBNBD, BROWSER)]
     fn the_page_has_its_plots_and_shows_only_the_start_of_a_name_as_text(sh: &Shell) {
-        sh.prints(
-            &format!(r##"{LOG}; unladen disk report log --html page.html >text; cat text page.html | grep -c -e secret -e $'\x1b' || :
+        sh.passes(&format!(
+            r##"{LOG}
+            unladen disk report log --html page.html >text
+            expect 'neither has the end of a name, or an escape' 1 "$(status grep -q -e secret -e $'\x1b' text page.html)"
             {BROWSE} 'all("img").length' 'all("#connections td")[6].textContent' 'all("#conclusion pre")[0].textContent' \
                 'all("#heat svg, #working-set svg").map(plot => plot.querySelectorAll("path, circle").length > 0)' \
-                'all("#written .bars i").map(bar => bar.offsetWidth > 20)'"##),
-            r#"0 0 "<img src=x>\\u{1b…" "--store memory" [true, true, true] [true, false, true, true]"#,
-        );
+                'all("#written .bars i").map(bar => bar.offsetWidth > 20)' >answers
+            expect 'a name makes no element' 0 "$(sed -n 1p answers)"
+            expect 'its start is shown as text' '"<img src=x>\\u{{1b…"' "$(sed -n 2p answers)"
+            expect 'the conclusion' '"--store memory"' "$(sed -n 3p answers)"
+            expect 'each plot has marks' '[true, true, true]' "$(sed -n 4p answers)"
+            expect 'only the second bar is narrow' '[true, false, true, true]' "$(sed -n '5,$p' answers)""##
+        ));
     }
 }

@@ -8,24 +8,30 @@ const OLD_PYTHON: Need = Need::Other("Python 3.11", "$PEERS/python-old -c ''");
 const NEW_PYTHON: Need = Need::Other("Python 3.12 or later", "$PEERS/python-new -c ''");
 
 fn serves_the_real_client(sh: &Shell, python: &str) {
-    sh.prints(
-        &format!(
-            r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'; python=$PEERS/{python} daemon '
+    sh.passes(
+        &format!(r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'
+        python=$PEERS/{python} checking_daemon '
 client = real()
 data = bytes(range(256)) * 20_000
 for stdin in (data, os.fsdecode(data)):
     assert client.execute(["sh", "-c", "tee /dev/stderr"], stdin) == [0, os.fsdecode(data), os.fsdecode(data)]
-assert client.execute(["sh", "-c", "printf %s \"$0\"", "é😀\udcff"])[1] == "é😀\udcff"
-print(client.execute(["sh", "-c", "exit 3"], data), client.execute(["sh", "-c", "cat; kill -9 $$"]))
-print(client.execute(["rm"]), client.execute(["gone"]), client.execute([]), client.execute(["sh", "\0"]))
-print(client.execute(["sh", "-c", "grep SigBlk /proc/self/status; ls /proc/$$/fd; (sleep 0.2; echo late) &"])[1])
-process, directory = client._process, os.path.dirname(client._manager.address)
-in_background(lambda: print(client.execute(["sh", "-c", "echo $PPID"])[1] == f"{{process.pid}}\n")).join()
+expect("any word gets through", "é😀\udcff", client.execute(["sh", "-c", "printf %s \"$0\"", "é😀\udcff"])[1])
+expect("a command that reads no input", [3, "", ""], client.execute(["sh", "-c", "exit 3"], data))
+expect("a killed command", [-9, "", ""], client.execute(["sh", "-c", "cat; kill -9 $$"]))
+expect("a refused command", [99, "", ""], client.execute(["rm"]))
+expect("a missing program", [96, "", ""], client.execute(["gone"]))
+expect("no words", [99, "", ""], client.execute([]))
+expect("a NUL in a word", [99, "", ""], client.execute(["sh", "\0"]))
+def output(script): return client.execute(["sh", "-c", script])[1].split()
+expect("no signal is blocked", ["SigBlk:", "0000000000000000"], output("grep SigBlk /proc/self/status; :"))
+expect("no descriptor leaks", ["0", "1", "2"], output("ls /proc/$$/fd; :"))
+expect("output after the exit is collected", ["late"], output("(sleep 0.2; echo late) &"))
+process, directory, parents = client._process, os.path.dirname(client._manager.address), []
+in_background(lambda: parents.append(client.execute(["sh", "-c", "echo $PPID"])[1])).join()
+expect("another thread gets the same daemon", [f"{{process.pid}}\n"], parents)
 client._finalize()
-print(process.wait(), os.path.exists(directory))'"#
-        ),
-        "[3, '', ''] [-9, '', ''] [99, '', ''] [96, '', ''] [99, '', ''] [99, '', '']
-        SigBlk: 0000000000000000 0 1 2 late True 0 False",
+expect("the status of the daemon", 0, process.wait())
+assert not os.path.exists(directory), "it removes its directory"'"#),
     );
 }
 
@@ -41,76 +47,108 @@ cases! {
     }
 
     fn it_starts_as_the_original_does_or_says_why_not(sh: &Shell) {
-        sh.prints("for words in '' 'a b' absent; do status unladen-rootwrap-daemon $words; done", "98 98 97")
-            .says("Extra arguments to daemon")
-            .says("Incorrect configuration file: absent");
+        sh.passes(
+            r#"expect 'no configuration file' 98 "$(status unladen-rootwrap-daemon)"
+            expect 'a word too many' 98 "$(status unladen-rootwrap-daemon a b)"
+            expect 'a missing file' 97 "$(status unladen-rootwrap-daemon absent)""#,
+        )
+        .says("Extra arguments to daemon")
+        .says("Incorrect configuration file: absent");
     }
 
     #[needs(ORIGINAL)]
     fn commands_run_side_by_side_and_finish_before_it_stops(sh: &Shell) {
-        sh.prints(
-            r#"commands sh; daemon '
+        sh.passes(
+            r#"commands sh
+            checking_daemon '
 daemon, results = Daemon(), []
-print(len(daemon.key), *(oct(os.stat(path).st_mode)[-3:] for path in (os.path.dirname(daemon.path), daemon.path)))
+expect("the length of the key", 32, len(daemon.key))
+expect("the mode of the directory", "755", oct(os.stat(os.path.dirname(daemon.path)).st_mode)[-3:])
+expect("the mode of the socket", "666", oct(os.stat(daemon.path).st_mode)[-3:])
 script = "touch started.$0; until [ -e go ]; do sleep 0.05; done; echo done"
 threads = [in_background(lambda n=n: results.append(daemon.caller()[1]("run_one_command", ["sh", "-c", script, str(n)]))) for n in range(20)]
 idle, stranger = daemon.caller(), daemon.stranger()
 until(lambda: sum(name.startswith("started") for name in os.listdir()) == 20)
 daemon.process.terminate()
-print(is_closed(stranger), daemon.refuses(None), daemon.process.poll())
-open("go", "w")
+try:
+    assert is_closed(stranger), "a stranger is dropped"
+    assert daemon.refuses(None), "a new client is refused"
+    expect("it waits for the commands", None, daemon.process.poll())
+finally:
+    open("go", "w")
 for thread in threads: thread.join()
-print([result[1] for result in results] == [[0, "done\n", ""]] * 20, daemon.process.wait(), os.path.exists(daemon.path))'"#,
-            "32 755 666 True True None True 0 False",
+expect("each command finishes", [[0, "done\n", ""]] * 20, [result[1] for result in results])
+expect("the status of the daemon", 0, daemon.process.wait())
+assert not os.path.exists(daemon.path), "it removes its socket"'"#,
         );
     }
 
     #[needs(ORIGINAL)]
     fn it_stops_when_idle_but_not_while_busy_and_the_client_starts_another(sh: &Shell) {
-        sh.prints(
-            r#"commands sleep; setting daemon_timeout=1; daemon '
+        sh.passes(
+            r#"commands sleep
+            setting daemon_timeout=1
+            checking_daemon '
 client = real()
-client.execute(["sleep", "3"]); first = client._process
-client.execute(["sleep", "0"]); print(client._process is first, first.wait())
-print(client.execute(["sleep", "0"]), client._process is first, Daemon().process.wait())'"#,
-            "True 0 [0, '', ''] False 0",
+client.execute(["sleep", "3"])
+first = client._process
+client.execute(["sleep", "0"])
+assert client._process is first, "a busy daemon outlasts its timeout"
+expect("an idle one stops", 0, first.wait())
+expect("the next command works", [0, "", ""], client.execute(["sleep", "0"]))
+assert client._process is not first, "it got another daemon"
+expect("one that never had a client stops too", 0, Daemon().process.wait())'"#,
         );
     }
 
     #[needs(ORIGINAL)]
     fn a_bad_request_gets_an_error_and_harms_no_other(sh: &Shell) {
-        sh.prints(
-            r#"filters 'yes: CommandFilter, yes, root' 'true: CommandFilter, true, root' 'id: CommandFilter, id, nobody-at-all'; daemon '
+        sh.passes(
+            r##"filters 'yes: CommandFilter, yes, root' 'true: CommandFilter, true, root' 'id: CommandFilter, id, nobody-at-all'
+            checking_daemon '
 daemon = Daemon()
 link, call = daemon.caller()
 for frame in [b"", b"\xff", b"{}", b"[" * 100_000, b"[\"zz\", \"run_one_command\", [[\"true\"]], {}]"]:
-    link.send_bytes(frame); print(link.recv()[0])
-print(call("run_one_command", [1])[0], call("run_one_command", "true")[0], call("__init__")[0])
-print(call("run_one_command", [""] * 1_000_001)[1], call("run_one_command", ["id"])[0])
-print(call("run_one_command", ["yes"])[1].split(", but")[1])
-other = daemon.connect(); other._socket.sendall((1 << 40).to_bytes(8)); print(other.recv()[1].split(" is ")[1], is_closed(other._socket))
-print(call("run_one_command", ["true"])[1])'"#,
-            "#TRACEBACK #TRACEBACK #TRACEBACK #TRACEBACK #TRACEBACK #TRACEBACK #TRACEBACK #TRACEBACK
-            expected a list of at most 1000000 words #UNSERIALIZABLE
-            one request's output may be only 256 MiB (filter match = yes) over the limit of 268435456 True [0, '', '']",
+    link.send_bytes(frame)
+    expect(f"the frame {frame[:9]}", "#TRACEBACK", link.recv()[0])
+expect("a number for a word", "#TRACEBACK", call("run_one_command", [1])[0])
+expect("a string for a list", "#TRACEBACK", call("run_one_command", "true")[0])
+expect("a private method", "#TRACEBACK", call("__init__")[0])
+expect("too many words", "expected a list of at most 1000000 words", call("run_one_command", [""] * 1_000_001)[1].strip())
+expect("an unknown user", "#UNSERIALIZABLE", call("run_one_command", ["id"])[0])
+expect("endless output", "one request\x27s output may be only 256 MiB (filter match = yes)",
+    call("run_one_command", ["yes"])[1].split(", but")[1].strip())
+other = daemon.connect()
+other._socket.sendall((1 << 40).to_bytes(8))
+expect("a huge frame", "over the limit of 268435456", other.recv()[1].split(" is ")[1].strip())
+assert is_closed(other._socket), "it ends its connection"
+expect("the first connection still works", [0, "", ""], call("run_one_command", ["true"])[1])'"##,
         );
     }
 
     #[needs(ORIGINAL)]
     fn strangers_are_limited_and_cannot_lock_the_client_out(sh: &Shell) {
-        sh.prints(
-            r#"commands true; setting rlimit_nofile=464; daemon '
+        sh.passes(
+            r#"commands true
+            setting rlimit_nofile=464
+            checking_daemon '
 daemon = Daemon()
-print(daemon.refuses(b"k" * 32))
-long = daemon.stranger(); long.sendall((257).to_bytes(8)); print(is_closed(long))
+def threads(): return len(os.listdir(f"/proc/{daemon.process.pid}/task"))
+assert daemon.refuses(b"k" * 32), "a wrong key is refused"
+long = daemon.stranger()
+long.sendall((257).to_bytes(8))
+assert is_closed(long), "a long greeting ends the connection"
 stalled = [daemon.stranger() for _ in range(200)]
 link, call = daemon.caller()
-print(call("run_one_command", ["true"])[1], len(os.listdir(f"/proc/{daemon.process.pid}/task")) <= 70, all(map(is_closed, stalled)))
-until(lambda: len(os.listdir(f"/proc/{daemon.process.pid}/task")) == 2)
+expect("the client gets past stalled strangers", [0, "", ""], call("run_one_command", ["true"])[1])
+assert threads() <= 70, "they get few threads"
+assert all(map(is_closed, stalled)), "they are dropped in the end"
+until(lambda: threads() == 2)
 held = [daemon.connect() for _ in range(99)]
-print(daemon.refuses(None), call("run_one_command", ["true"])[1])
-held.pop().close(); until(lambda: not daemon.refuses(None))'"#,
-            "True True [0, '', ''] True True True [0, '', '']",
+assert daemon.refuses(None), "a client past the limit is refused"
+expect("the first still works", [0, "", ""], call("run_one_command", ["true"])[1])
+held.pop().close()
+until(lambda: not daemon.refuses(None))'"#,
         );
     }
 
@@ -127,29 +165,43 @@ link._socket.recv(1); daemon.process.terminate(); print(daemon.process.wait())'"
 
     #[needs(Root, ORIGINAL, PRIVATE_ETC, Tool("sudo"))]
     fn only_the_user_who_started_it_gets_in_even_with_the_key(sh: &Shell) {
-        sh.prints(
-            r#"private /etc; commands id; echo "nobody ALL = (root) NOPASSWD: $(command -v unladen-rootwrap-daemon) conf" >/etc/sudoers.d/test
-            daemon '
+        sh.passes(
+            r#"private /etc
+            commands id
+            echo "nobody ALL = (root) NOPASSWD: $(command -v unladen-rootwrap-daemon) conf" >/etc/sudoers.d/test
+            checking_daemon '
 import multiprocessing.managers, shutil
-daemon, program = Daemon(), shutil.which(START[0]); assert not daemon.refuses(None)
-os.seteuid(65534); print(daemon.refuses(None)); os.seteuid(0)
-client = real(["setpriv", "--reuid=65534", "sudo", program, "conf"])
-client.execute(["id"]); os.seteuid(65534); in_background(lambda: print(client.execute(["id", "-u"])[1])).join(); os.seteuid(0)'"#,
-            "True 0",
+daemon, program = Daemon(), shutil.which(START[0])
+assert not daemon.refuses(None), "the user who started it gets in"
+os.seteuid(65534)
+assert daemon.refuses(None), "another does not"
+os.seteuid(0)
+client, outputs = real(["setpriv", "--reuid=65534", "sudo", program, "conf"]), []
+client.execute(["id"])
+os.seteuid(65534)
+in_background(lambda: outputs.append(client.execute(["id", "-u"])[1])).join()
+os.seteuid(0)
+expect("the user who started it with sudo gets in", ["0\n"], outputs)'"#,
         );
     }
 
     #[needs(ORIGINAL)]
     fn python_can_send_a_batch(sh: &Shell) {
-        sh.prints(
-            r#"commands echo false cat touch; sed -n '/^```python/,/^```$/{/```/d;p}' $PROJECT/docs/rootwrap-service.md >example.py
-            daemon '
-client = real(); client.execute(["echo"]); batch = client._proxy.run_commands
-print(batch([["echo", "a"], {"argv": ["cat"], "stdin": b"b"}, ["false"], ["echo"]]))
-print(batch([["false"], ["echo"]], keep_going=True), batch([["touch", "x"], ["rm"]]), os.path.exists("x"), batch([]))
-exec(open("example.py").read().replace("[\"sudo\", \"neutron-rootwrap-daemon\", \"/etc/neutron/rootwrap.conf\"]", "START"))'"#,
-            r"[[0, 'a\n', ''], [0, 'b', ''], [1, '', ''], None] [[1, '', ''], [0, '\n', '']] [None, [99, '', '']] False []
-            99 99 99",
+        sh.passes(
+            r#"commands echo false cat touch
+            sed -n '/^```python/,/^```$/{/```/d;p}' $PROJECT/docs/rootwrap-service.md >example.py
+            checking_daemon '
+client = real()
+client.execute(["echo"])
+batch = client._proxy.run_commands
+expect("it stops at the first failure", [[0, "a\n", ""], [0, "b", ""], [1, "", ""], None],
+    batch([["echo", "a"], {"argv": ["cat"], "stdin": b"b"}, ["false"], ["echo"]]))
+expect("unless told to keep going", [[1, "", ""], [0, "\n", ""]], batch([["false"], ["echo"]], keep_going=True))
+expect("it is checked whole", [None, [99, "", ""]], batch([["touch", "x"], ["rm"]]))
+assert not os.path.exists("x"), "so nothing of a refused batch runs"
+expect("an empty batch", [], batch([]))
+exec(open("example.py").read().replace("[\"sudo\", \"neutron-rootwrap-daemon\", \"/etc/neutron/rootwrap.conf\"]", "START"))' >printed
+            expect "the manual's example runs, and these filters refuse it" '99 99 99' "$(<printed)""#,
         );
     }
 }

@@ -44,7 +44,7 @@ cases! {
         let mut processes = [("sleep", "200"), ("cat", "-")]
             .map(|(program, argument)| Command::new(program).arg(argument).stdin(Stdio::piped()).spawn().unwrap());
         // Both sides must see the same directory, PATH and processes.
-        sh.prints(
+        sh.passes(
             &format!(
                 "export TOP=$PWD SEED={}; python=$(command -v python3); cd '{}'
                 PATH='{}' with_original $python $FIXTURES/rootwrap/judge.py '{}' {} {} 4194305 >$TOP/lines
@@ -56,7 +56,6 @@ cases! {
                 processes[0].id(),
                 processes[1].id(),
             ),
-            "",
         );
         let (mut counts, mut wrong) = (BTreeMap::<String, u32>::new(), Vec::new());
         for set in sh.json("cases").as_array_mut().unwrap() {

@@ -26,47 +26,76 @@ cases! {
     #[needs(Root, ORIGINAL, VETH, Tool("sysctl"))]
     fn random_commands_do_what_iproute2_does(sh: &Shell) {
         let seeds = std::env::var("SEEDS").unwrap_or("1 8".into());
-        sh.prints(&format!("with_original python3 $FIXTURES/rootwrap/twins.py {seeds} >counts"), "");
+        sh.passes(&format!("with_original python3 $FIXTURES/rootwrap/twins.py {seeds} >counts"));
         let count = |kind| sh.json("counts")[kind].as_u64().unwrap();
         assert!(count("native_successes") > 200 && count("native_failures") > 100, "{}", sh.json("counts"));
     }
 
     #[needs(Root, VETH, PRIVATE_ETC)]
     fn a_command_in_a_namespace_sees_what_ip_would_show_it(sh: &Shell) {
-        sh.prints(
-            &on_a_node(r#"ask ip netns add a; ask ip link add near0 type veth peer far0 netns a
+        sh.passes(
+            &on_a_node(r#"ask ip netns add a
+            ask ip link add near0 type veth peer far0 netns a
             look='ls /sys/class/net; readlink /proc/self/ns/net; findmnt -no SOURCE /sys; pwd; cat /etc/hostname; mount -t tmpfs own /mnt'
-            ask ip netns exec a sh -c "$look" >ours; ip netns exec a sh -c "$look" | cmp - ours; head -2 ours; status mountpoint -q /mnt
-            ask ip netns exec a ip -o link show | cmp - <(ip netns exec a ip -o link show); cat started
-            private /etc; mkdir -p /etc/netns/a; echo own >/etc/netns/a/hostname; ask ip netns exec a sh -c 'cat /etc/hostname'
-            status ask ip netns exec none sh -c :
+            ask ip netns exec a sh -c "$look" >ours
+            ip netns exec a sh -c "$look" | cmp - ours
+            expect "it sees the namespace's links" 'far0 lo' "$(head -2 ours)"
+            expect 'its mount is its own' 32 "$(status mountpoint -q /mnt)"
+            ask ip netns exec a ip -o link show | cmp - <(ip netns exec a ip -o link show)
+            expect 'only the inner ip was started' '-o link show' "$(cat started)"
+            private /etc
+            mkdir -p /etc/netns/a
+            echo own >/etc/netns/a/hostname
+            expect "it sees the namespace's files in /etc" own "$(ask ip netns exec a sh -c 'cat /etc/hostname')"
+            expect 'a missing namespace' 255 "$(status ask ip netns exec none sh -c :)"
             await eval '[ $(ls /proc/$service/task | wc -l) = 1 ]'
-            readlink /proc/$service/task/*/ns/{net,mnt} /proc/self/ns/{net,mnt} | sort -u | wc -l"#),
-            "far0 lo 32 -o link show own 255 2",
+            expect 'the service is still in our namespaces' "$(readlink /proc/self/ns/{net,mnt})" "$(readlink /proc/$service/task/*/ns/{net,mnt})""#),
         )
         .says(r#"Cannot open network namespace "none""#);
     }
 
     #[needs(Root, VETH, Tool("sysctl"))]
     fn it_is_opt_in_behind_the_filters_and_only_for_listed_spellings(sh: &Shell) {
-        sh.prints(
-            &on_a_node(r#"ask ip link add br0 type bridge; ask sysctl -w net.ipv4.ip_forward=1; status ask sysctl -w net.ipv4.ip_forward=0
-            ask ip l set br0 up; ask ip link set br0 txqueuelen 5; unladen-rootwrap conf ip link set br0 down
-            sed -i /native/d conf; kill -HUP $service; await grep -q Reloaded service.log; ask ip link del br0; cat started"#),
-            "net.ipv4.ip_forward = 1 99 l set br0 up link set br0 txqueuelen 5 link set br0 down link del br0",
+        sh.passes(
+            &on_a_node(r#"ask ip link add br0 type bridge
+            expect 'sysctl prints the setting' 'net.ipv4.ip_forward = 1' "$(ask sysctl -w net.ipv4.ip_forward=1)"
+            expect 'the filters still apply' 99 "$(status ask sysctl -w net.ipv4.ip_forward=0)"
+            expect 'a listed spelling starts no ip' '' "$(cat started)"
+            ip_runs() {
+                : >started
+                "$@"
+                cat started
+            }
+            expect 'an abbreviation starts ip' 'l set br0 up' "$(ip_runs ask ip l set br0 up)"
+            expect 'so does an unlisted option' 'link set br0 txqueuelen 5' "$(ip_runs ask ip link set br0 txqueuelen 5)"
+            expect 'so does the one-shot wrapper' 'link set br0 down' "$(ip_runs wrap ip link set br0 down)"
+            sed -i /native/d conf
+            kill -HUP $service
+            await grep -q Reloaded service.log
+            expect 'so does the service without the setting' 'link del br0' "$(ip_runs ask ip link del br0)""#),
         );
     }
 
     #[needs(Root, VETH)]
     fn clients_side_by_side_stay_in_their_own_namespaces(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             &on_a_node(r#"for n in $(seq 24); do
-                (ask ip netns add n$n; ask ip netns exec n$n ip link add br$n type bridge; ask ip netns exec n$n sh -c 'ls /sys/class/net' >seen$n) &
+                (
+                    ask ip netns add n$n
+                    ask ip netns exec n$n ip link add br$n type bridge
+                    ask ip netns exec n$n sh -c 'ls /sys/class/net' >seen$n
+                ) &
                 jobs+=($!)
             done
-            for n in $(seq 24); do wait ${jobs[n - 1]}; [ "$(echo $(cat seen$n))" = "br$n lo" ]; ask ip netns del n$n; done
-            ip -br link | wc -l; ip netns list; grep -c ' /run/netns' /proc/self/mountinfo; cat started"#),
-            "1 1",
+            for n in $(seq 24); do
+                wait ${jobs[n - 1]}
+                expect "client $n sees only its own bridge" "br$n lo" "$(cat seen$n)"
+                ask ip netns del n$n
+            done
+            expect 'the node has only loopback' 1 "$(ip -br link | wc -l)"
+            expect 'no namespace is left' '' "$(ip netns list)"
+            expect 'only their directory is still mounted' 1 "$(grep -c ' /run/netns' /proc/self/mountinfo)"
+            expect 'ip was never started' '' "$(cat started)""#),
         );
     }
 }

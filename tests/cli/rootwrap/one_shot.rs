@@ -7,31 +7,53 @@ use crate::harness::cases;
 cases! {
     #[needs(ORIGINAL)]
     fn statuses_and_messages_are_the_originals(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"filters 'sh: CommandFilter, sh, root' 'Gone: CommandFilter, gone, root' 'odd: OddFilter, a' 'e: EnvFilter, env, root, A=, printenv'
-            alike; alike conf; alike absent true; alike --help true; alike conf gone; alike conf env rm $'\xff' 'a b'
-            alike conf sh -c 'echo out; echo err >&2; exit 7'; alike conf sh -c 'kill -9 $$'
-            alike conf sh -c 'printf %s "$0"' $'\xfe\xff'; alike conf env A=1 printenv A; alike conf A= printenv A
-            alike conf sh -c 'env | sort | grep -v ^_='; LANG=C.UTF-8 alike conf sh -c 'echo ${LC_CTYPE-}'
+            expect 'no arguments' 98 "$(alike)"
+            expect 'no command' 98 "$(alike conf)"
+            expect 'a missing file' 97 "$(alike absent true)"
+            expect 'an option is taken for the file' 97 "$(alike --help true)"
+            expect 'a missing program' 96 "$(alike conf gone)"
+            expect 'a refusal with odd words' 99 "$(alike conf env rm $'\xff' 'a b')"
+            expect 'a failure with output' 7 "$(alike conf sh -c 'echo out; echo err >&2; exit 7')"
+            expect 'a killed command' 137 "$(alike conf sh -c 'kill -9 $$')"
+            expect 'a word that is not UTF-8' 0 "$(alike conf sh -c 'printf %s "$0"' $'\xfe\xff')"
+            expect 'a variable is set' 0 "$(alike conf env A=1 printenv A)"
+            expect 'an empty one is not' 1 "$(alike conf A= printenv A)"
+            expect 'the environment' 0 "$(alike conf sh -c 'env | sort | grep -v ^_=')"
+            expect 'the locale' 0 "$(LANG=C.UTF-8 alike conf sh -c 'echo ${LC_CTYPE-}')"
             cp conf good
-            for line in use_syslog=maybe syslog_log_facility=LOCAL0 syslog_log_level=loud daemon_timeout=1m rlimit_nofile= \
-                USE_SYSLOG:Off syslog_log_facility=LOG_LOCAL7 syslog_log_level=warn daemon_timeout=+1_0; do
-                cp good conf; setting $line; alike conf sh -c :
+            with_setting() {
+                cp good conf
+                setting $1
+                alike conf sh -c :
+            }
+            for line in use_syslog=maybe syslog_log_facility=LOCAL0 syslog_log_level=loud daemon_timeout=1m rlimit_nofile=; do
+                expect "$line is refused" 97 "$(with_setting $line)"
+            done
+            for line in USE_SYSLOG:Off syslog_log_facility=LOG_LOCAL7 syslog_log_level=warn daemon_timeout=+1_0; do
+                expect "$line is accepted" 0 "$(with_setting $line)"
             done"#,
-            "98 98 97 97 96 99 7 137 0 0 1 0 0 97 97 97 97 97 0 0 0 0",
         );
     }
 
     #[needs(ORIGINAL)]
     fn the_command_inherits_what_it_would_from_the_original(sh: &Shell) {
-        sh.prints(
-            r#"commands sh grep; ulimit -Sn 2000; exec 7</dev/null 1500</dev/null; trap '' PIPE XFSZ USR1; umask 027
-            alike conf sh -c 'ulimit -Sn; ulimit -Hn; umask; pwd; ls /proc/$$/fd'; head -1 ours.out
-            alike conf sh -c "grep -E 'Sig(Ign|Blk)' /proc/self/status | cut -c18-"
-            setting rlimit_nofile=5000; alike conf sh -c 'ulimit -Sn'; cat ours.out
-            echo in | wrap sh -c cat
-            python3 -c 'import subprocess; print(subprocess.call(["unladen-rootwrap", "conf", "sh", "-c", "kill $$"]))'"#,
-            "0 1024 0 0 2000 in 143",
+        sh.passes(
+            r#"commands sh grep
+            ulimit -Sn 2000
+            exec 7</dev/null 1500</dev/null
+            trap '' PIPE XFSZ USR1
+            umask 027
+            expect 'limits, umask, directory and descriptors' 0 "$(alike conf sh -c 'ulimit -Sn; ulimit -Hn; umask; pwd; ls /proc/$$/fd')"
+            expect 'the limit is lowered by default' 1024 "$(head -1 ours.out)"
+            expect 'ignored and blocked signals' 0 "$(alike conf sh -c "grep -E 'Sig(Ign|Blk)' /proc/self/status | cut -c18-")"
+            setting rlimit_nofile=5000
+            expect 'the limit with a higher setting' 0 "$(alike conf sh -c 'ulimit -Sn')"
+            expect 'it is never raised' 2000 "$(cat ours.out)"
+            expect 'standard input' in "$(echo in | wrap sh -c cat)"
+            expect 'a signal becomes a status' 143 \
+                "$(python3 -c 'import subprocess; print(subprocess.call(["unladen-rootwrap", "conf", "sh", "-c", "kill $$"]))')""#,
         );
     }
 
@@ -41,11 +63,12 @@ cases! {
     }
 
     fn files_read_the_same_however_they_were_saved(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"for change in 's/$/\r/' '1s/^/\xef\xbb\xbf/' G 's/^/  /' 's/^[a-z_]*/\U&/'; do
-                filters 'echo: RegExpFilter, echo, root,' '  echo, yes'; sed -i "$change" conf d/a.filters; wrap echo yes
+                filters 'echo: RegExpFilter, echo, root,' '  echo, yes'
+                sed -i "$change" conf d/a.filters
+                expect "the filter works after sed $change" yes "$(wrap echo yes)"
             done"#,
-            "yes yes yes yes yes",
         );
     }
 
@@ -75,53 +98,81 @@ cases! {
     }
 
     fn each_listed_difference_refuses(sh: &Shell) {
-        sh.prints(
-            r#"mkdir programs images images2 evil; for name in ip privsep-helper; do printf '#!/bin/sh\necho "$*"\n' >programs/$name; done
-            chmod +x programs/*; cp /bin/true evil/echo
+        sh.passes(
+            r#"mkdir programs images images2 evil
+            for name in ip privsep-helper; do printf '#!/bin/sh\necho "$*"\n' >programs/$name; done
+            chmod +x programs/*
+            cp /bin/true evil/echo
             filters 'ip: IpFilter, ip, root' 'x: IpNetnsExecFilter, ip, root' 'echo: RegExpFilter, echo, root, echo, a|\d' \
                 "ls: PathFilter, ls, root, $PWD/images" 'v: EnvFilter, env, root, A=, true' \
                 'least: RegExpFilter, id, nobody, id, -u|-g' 'most: CommandFilter, id, root' 'slow: RegExpFilter, true, root, slow, ((?=a)a|a(?!b))*(?=b)b'
-            wrap ip netns exec n echo 1; wrap ip netns exec n /usr/bin/../bin/echo 1; wrap ip netns exec n env A=1 true; wrap privsep-helper on
+            expect 'ip gets the program that the filter found' 'netns exec n /usr/bin/echo 1' "$(wrap ip netns exec n echo 1)"
+            expect 'however it was spelled' 'netns exec n /usr/bin/echo 1' "$(wrap ip netns exec n /usr/bin/../bin/echo 1)"
+            expect 'and behind env' 'netns exec n /usr/bin/env A=1 /usr/bin/true' "$(wrap ip netns exec n env A=1 true)"
+            expect 'privsep-helper is allowed by default' on "$(wrap privsep-helper on)"
             setting allow_privsep_helper=no
-            while read -r request; do eval "status wrap $request"; done <<'END' | uniq -c
-            ip netns exec n evil/echo 1
-            ip netns exec n A=1 true
-            ip -batch -
-            ip vrf exec red sh
-            ip -n net netns exec n sh
-            ls images2
-            id -un
-            echo ab
-            echo $'1\n'
-            echo ٣
-            slow $(printf %060d | tr 0 a)
-            privsep-helper on
-END"#,
-            "netns exec n /usr/bin/echo 1 netns exec n /usr/bin/echo 1 netns exec n /usr/bin/env A=1 /usr/bin/true on 12 99",
+            expect 'and can be refused' 99 "$(status wrap privsep-helper on)"
+            expect 'another file of that name' 99 "$(status wrap ip netns exec n evil/echo 1)"
+            expect 'an assignment without env' 99 "$(status wrap ip netns exec n A=1 true)"
+            expect "ip's batch mode" 99 "$(status wrap ip -batch -)"
+            expect 'ip vrf exec' 99 "$(status wrap ip vrf exec red sh)"
+            expect 'netns exec behind an option' 99 "$(status wrap ip -n net netns exec n sh)"
+            expect 'a path that only begins alike' 99 "$(status wrap ls images2)"
+            expect 'a request that would move on to another user' 99 "$(status wrap id -un)"
+            expect 'a part of a word' 99 "$(status wrap echo ab)"
+            expect 'a newline at the end' 99 "$(status wrap echo $'1\n')"
+            expect 'a digit beyond ASCII' 99 "$(status wrap echo ٣)"
+            expect 'a match that takes too long' 99 "$(status wrap slow $(printf %060d | tr 0 a))""#,
         )
         .says("a pattern of filter slow reached a limit");
     }
 
     #[needs(Tool("strace"), Tool("/bin/kill"))]
     fn kill_goes_through_a_pidfd_and_finds_a_replaced_program(sh: &Shell) {
-        sh.prints(
-            r#"cp /bin/sleep nap; filters "a: KillFilter, root, $PWD/nap, -HUP, -9, -0" "b: KillFilter, root, $PWD/nap"
-            start() { $PWD/nap 100 & await test /proc/$!/exe -ef nap; }
-            start; status wrap kill -15 $!; status wrap kill +$!; status wrap kill $$; wrap kill -0 $!
-            strace -fo trace unladen-rootwrap conf kill -HUP $!; status wait $!; grep -c 'pidfd_send_signal.*SIGHUP' trace
-            start; rm nap; cp /bin/sleep nap; wrap kill $!; status wait $!
-            start; mv nap 'nap;old'; rm 'nap;old'; cp /bin/sleep nap; wrap kill -9 $!; status wait $!"#,
-            "99 99 99 129 1 143 137",
+        sh.passes(
+            r#"cp /bin/sleep nap
+            filters "a: KillFilter, root, $PWD/nap, -HUP, -9, -0" "b: KillFilter, root, $PWD/nap"
+            start() {
+                $PWD/nap 100 &
+                await test /proc/$!/exe -ef nap
+            }
+            start
+            expect 'a signal that is not listed' 99 "$(status wrap kill -15 $!)"
+            expect 'an id with a sign' 99 "$(status wrap kill +$!)"
+            expect 'another program' 99 "$(status wrap kill $$)"
+            wrap kill -0 $!
+            strace -fo trace unladen-rootwrap conf kill -HUP $!
+            status wait $! >ended
+            expect 'a listed signal arrives' 129 "$(<ended)"
+            expect 'through a pidfd' 1 "$(grep -c 'pidfd_send_signal.*SIGHUP' trace)"
+
+            start
+            rm nap
+            cp /bin/sleep nap
+            wrap kill $!
+            status wait $! >ended
+            expect 'a replaced program is found' 143 "$(<ended)"
+
+            start
+            mv nap 'nap;old'
+            rm 'nap;old'
+            cp /bin/sleep nap
+            wrap kill -9 $!
+            status wait $! >ended
+            expect 'so is one that was renamed first, as rpm does' 137 "$(<ended)""#,
         );
     }
 
     #[needs(Root, Tool("/bin/kill"))]
     fn another_user_gets_its_own_groups_and_rights(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"filters 'id: CommandFilter, id, nobody' 'k: KillFilter, nobody, /usr/bin/sleep' 't: CommandFilter, true, nobody-at-all'
-            [ "$(setpriv --groups 1,2 unladen-rootwrap conf id)" = "$(id nobody)" ]; status wrap true
-            sleep 100 & await test /proc/$!/exe -ef /bin/sleep; status wrap kill $!; kill $!"#,
-            "1 1",
+            expect "the command has that user's groups" "$(id nobody)" "$(setpriv --groups 1,2 unladen-rootwrap conf id)"
+            expect 'an unknown user is an error' 1 "$(status wrap true)"
+            sleep 100 &
+            await test /proc/$!/exe -ef /bin/sleep
+            expect "that user cannot signal root's process" 1 "$(status wrap kill $!)"
+            kill $!"#,
         )
         .says(r#"there is no user "nobody-at-all""#)
         .says("Operation not permitted");
@@ -129,45 +180,55 @@ END"#,
 
     #[needs(Root, PRIVATE_ETC, Tool("sudo"))]
     fn it_runs_under_sudo_and_never_setuid(sh: &Shell) {
-        sh.prints(
-            r#"private /etc; commands id; mkdir t; mount -t tmpfs t t; cp ../bin/unladen-rootwrap* t
+        sh.passes(
+            r#"private /etc
+            commands id
+            mkdir t
+            mount -t tmpfs t t
+            cp ../bin/unladen-rootwrap* t
             echo "nobody ALL = (root) NOPASSWD: $PWD/t/unladen-rootwrap $PWD/conf *" >/etc/sudoers.d/test
-            ordinary sudo $PWD/t/unladen-rootwrap $PWD/conf id -u
-            chmod u+s t/*; status ordinary t/unladen-rootwrap conf id -u; status ordinary t/unladen-rootwrap-daemon conf"#,
-            "0 97 97",
+            expect 'under sudo the command is root' 0 "$(ordinary sudo $PWD/t/unladen-rootwrap $PWD/conf id -u)"
+            chmod u+s t/*
+            expect 'a setuid wrapper refuses' 97 "$(status ordinary t/unladen-rootwrap conf id -u)"
+            expect 'so does a setuid daemon' 97 "$(status ordinary t/unladen-rootwrap-daemon conf)""#,
         )
         .says("refuses to run setuid");
     }
 
     #[needs(Root, ORIGINAL)]
     fn syslog_gets_the_originals_lines(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"filters 'sh: CommandFilter, true, root' 'gone: CommandFilter, gone, root' 'odd: OddFilter'
             setting use_syslog=true syslog_log_facility=local3 syslog_log_level=info
-            mkdir dev; touch dev/{null,urandom}; for node in null urandom; do mount --bind /dev/$node dev/$node; done; mount --rbind dev /dev
-            wrap true; export -f original with_original; export PEERS
-            python3 - <<'END'
+            mkdir dev
+            touch dev/{null,urandom}
+            for node in null urandom; do mount --bind /dev/$node dev/$node; done
+            mount --rbind dev /dev
+            wrap true
+            export -f original with_original
+            export PEERS
+            { echo "$PYTHON_EXPECT"; cat; } <<'END' | python3 -
 import socket, subprocess
 log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); log.bind('/dev/log'); log.setblocking(False)
 def lines(program, *words):
     subprocess.run(['bash', '-c', program + ' conf "$@"', '-', *words])
     return [log.recv(9999), log.recv(9999)]
-for words in [['true', "it's", 'a"\'\\\n\x7fé\xa0', b'\xff'], ['gone'], ['rm', '-r']]:
+INFO, ERROR = b'<158>', b'<155>'
+for priority, words in [(INFO, ['true', "it's", 'a"\'\\\n\x7fé\xa0', b'\xff']), (ERROR, ['gone']), (ERROR, ['rm', '-r'])]:
     ours, theirs = lines('unladen-rootwrap', *words), lines('original', *words)
-    assert ours == theirs, (ours, theirs)
-    print(ours[1][:5].decode())
-print(lines('unladen-rootwrap', 'a\nb')[1].split()[3].decode())
+    expect(f'the lines for {words}', theirs, ours)
+    expect(f'the priority for {words}', priority, ours[1][:5])
+expect('a newline in a refused word is escaped', rb'a\nb', lines('unladen-rootwrap', 'a\nb')[1].split()[3])
 END"#,
-            r"<158> <155> <155> a\nb",
         );
     }
 
     fn the_wrapper_holds_none_of_the_daemon(sh: &Shell) {
-        sh.prints(
-            "for program in unladen-rootwrap{-daemon,}; do
-                for text in 'RTNETLINK answers' '#CHALLENGE#'; do status grep -qF \"$text\" ../bin/$program; done
-            done",
-            "0 0 1 1",
+        sh.passes(
+            r#"for text in 'RTNETLINK answers' '#CHALLENGE#'; do
+                expect "the daemon has $text" 0 "$(status grep -qF "$text" ../bin/unladen-rootwrap-daemon)"
+                expect "the wrapper lacks $text" 1 "$(status grep -qF "$text" ../bin/unladen-rootwrap)"
+            done"#,
         );
     }
 }

@@ -8,16 +8,28 @@ use crate::harness::cases;
 cases! {
     #[needs(Root)]
     fn a_named_user_runs_commands_on_its_own_streams_in_the_services_environment(sh: &Shell) {
-        sh.prints(
-            r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'; setting 'service_users = daemon, nobody, nuetron'
-            WHOSE=service start_service; client='ordinary unladen-rootwrap-client s/sock'
-            echo in | WHOSE=caller status $client sh -c 'id -u; cat; echo $WHOSE; echo err >&2; ls /proc/$$/fd; exit 3'
-            $client sh -c 'readlink /proc/self/fd/1; printf %s "$0"' $'\xff' >file; cmp file <(printf '%s\n\xff' $PWD/file)
-            status $client sh -c 'kill $$'; status $client rm -r; status $client gone; status $client
-            status setpriv --reuid 2 unladen-rootwrap-client s/sock sh -c 'echo ran'
-            kill $service; wait $service; status $client sh; cat service.log >&2
-            status unladen-rootwrap-daemon conf --listen s/sock"#,
-            "0 in service 0 1 2 3 143 99 96 98 99 1 98",
+        sh.passes(
+            r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'
+            setting 'service_users = daemon, nobody, nuetron'
+            WHOSE=service start_service
+            client='ordinary unladen-rootwrap-client s/sock'
+            expect 'the command is root' 0 "$($client sh -c 'id -u')"
+            expect "it reads the caller's input" in "$(echo in | $client sh -c cat)"
+            expect "it has the service's environment" service "$(WHOSE=caller $client sh -c 'echo $WHOSE')"
+            expect 'it has only the three streams' '0 1 2' "$($client sh -c 'ls /proc/$$/fd; :')"
+            expect "its status is the client's" 3 "$(status $client sh -c 'echo err >&2; exit 3')"
+            $client sh -c 'readlink /proc/self/fd/1; printf %s "$0"' $'\xff' >file
+            cmp file <(printf '%s\n\xff' $PWD/file)
+            expect 'a signal becomes a status' 143 "$(status $client sh -c 'kill $$')"
+            expect 'a refused command' 99 "$(status $client rm -r)"
+            expect 'a missing program' 96 "$(status $client gone)"
+            expect 'no command' 98 "$(status $client)"
+            expect 'a user who is not named' 99 "$(status setpriv --reuid 2 unladen-rootwrap-client s/sock sh -c 'echo ran')"
+            kill $service
+            wait $service
+            expect 'a service that has stopped' 1 "$(status $client sh)"
+            cat service.log >&2
+            expect 'arguments in the wrong order' 98 "$(status unladen-rootwrap-daemon conf --listen s/sock)""#,
         )
         .says("there is no user \"nuetron\"")
         .says("--listen SOCKET CONF")
@@ -29,40 +41,81 @@ cases! {
 
     #[needs(Root, Tool("systemd-socket-activate"))]
     fn systemd_can_start_it(sh: &Shell) {
-        sh.prints(
-            r#"commands sh; setting daemon_timeout=0
+        sh.passes(
+            r#"commands sh
+            setting daemon_timeout=0
             start_service systemd-socket-activate -l $PWD/s/sock unladen-rootwrap-daemon conf
-            ask sh -c 'env | grep -c LISTEN_; ls /proc/$$/fd'; sleep 1.5; [ $(ask sh -c 'echo $PPID') = $service ]; kill $service; wait $service
+            expect "a command gets none of systemd's variables" 0 "$(ask sh -c 'env | grep -c LISTEN_; :')"
+            expect 'nor its socket' '0 1 2' "$(ask sh -c 'ls /proc/$$/fd; :')"
+            sleep 1.5
+            expect 'the service has no idle timeout' $service "$(ask sh -c 'echo $PPID')"
+            kill $service
+            wait $service
+
             start_service systemd-socket-activate -l $PWD/s/sock -l $PWD/s/other unladen-rootwrap-daemon conf
-            status ask sh; status wait $service; cat service.log >&2"#,
-            "0 0 1 2 1 1",
+            expect 'with two sockets the client fails' 1 "$(status ask sh)"
+            status wait $service >ended
+            expect 'and so does the service' 1 "$(<ended)"
+            cat service.log >&2"#,
         )
         .says("systemd must pass one Unix socket");
     }
 
     #[needs(Root)]
     fn a_command_ends_with_its_client_and_a_daemon_that_it_detached_does_not(sh: &Shell) {
-        sh.prints(
-            r#"commands sh; start_service
+        sh.passes(
+            r#"commands sh
+            start_service
             job='trap "" TERM; setsid sleep 100 & echo $! >detached; sleep 100 & echo $! $$ >attached; wait'
-            check() { await test -s attached; kill -9 $!; for pid in $(cat attached); do await gone $pid; done; kill $(cat detached); rm attached; }
-            unladen-rootwrap-client s/sock sh -c "$job" & check
+            kill_the_client() {
+                await test -s attached
+                kill -9 $!
+                for pid in $(cat attached); do await gone $pid; done
+                expect 'the detached process is not gone' 1 "$(status gone $(cat detached))"
+                kill $(cat detached)
+                rm attached
+            }
+            unladen-rootwrap-client s/sock sh -c "$job" &
+            kill_the_client
             python3 -c 'import json, sys; print(json.dumps(["sh", "-c", sys.argv[1]])); print(json.dumps(["sh", "-c", ">later"]))' "$job" >batch
-            unladen-rootwrap-client --batch --keep-going s/sock <batch & check
-            ask sh -c 'sleep 100 >/dev/null 2>&1 & echo $! >left'; sleep 0.3; kill $(cat left)
-            ask sh -c 'touch started; sleep 1; echo finished' & await test -e started; kill $service; wait $service $!; status test -e later"#,
-            "finished 1",
+            unladen-rootwrap-client --batch --keep-going s/sock <batch &
+            kill_the_client
+
+            ask sh -c 'sleep 100 >/dev/null 2>&1 & echo $! >left'
+            sleep 0.3
+            expect 'what a finished command left is not gone' 1 "$(status gone $(cat left))"
+            kill $(cat left)
+
+            ask sh -c 'touch started; sleep 1; echo finished' >said &
+            await test -e started
+            kill $service
+            wait $service
+            wait $!
+            expect 'a command finishes before the service stops' finished "$(<said)"
+            expect "the rest of the killed client's batch never ran" 1 "$(status test -e later)""#,
         );
     }
 
     #[needs(Root)]
     fn a_hangup_reloads_and_a_broken_reload_keeps_the_old_filters(sh: &Shell) {
-        sh.prints(
-            r#"commands echo; start_service; status ask true
-            commands true; kill -HUP $service; await grep -q Reloaded service.log; status ask true; status ask echo
-            commands echo; echo oops >>d/a.filters; kill -HUP $service; await grep -q Keeping service.log
-            status ask true; status ask echo; cat service.log >&2"#,
-            "99 0 99 0 99",
+        sh.passes(
+            r#"commands echo
+            start_service
+            expect 'true is refused at first' 99 "$(status ask true)"
+
+            commands true
+            kill -HUP $service
+            await grep -q Reloaded service.log
+            expect 'a reload allows true' 0 "$(status ask true)"
+            expect 'and refuses echo' 99 "$(status ask echo)"
+
+            commands echo
+            echo oops >>d/a.filters
+            kill -HUP $service
+            await grep -q Keeping service.log
+            expect 'a broken reload still allows true' 0 "$(status ask true)"
+            expect 'and still refuses echo' 99 "$(status ask echo)"
+            cat service.log >&2"#,
         )
         .says("Keeping the old filters: Incorrect filters:")
         .says("a.filters:3");
@@ -70,12 +123,22 @@ cases! {
 
     #[needs(Root)]
     fn its_socket_is_replaced_only_when_dead_and_only_in_a_safe_place(sh: &Shell) {
-        sh.prints(
-            r#"commands echo; start_service; again='unladen-rootwrap-daemon --listen'
-            status $again s/sock conf; ask echo alive; echo data >s/file; status $again s/file conf; cat s/file
-            mkdir -m 777 open; status $again open/sock conf
-            kill -9 $service; wait $service || :; $again s/sock conf & await ask echo back; kill $!"#,
-            "1 alive 1 data 1 back",
+        sh.passes(
+            r#"commands echo
+            start_service
+            again='unladen-rootwrap-daemon --listen'
+            expect 'a live socket is not taken over' 1 "$(status $again s/sock conf)"
+            expect 'and still works' alive "$(ask echo alive)"
+            echo data >s/file
+            expect 'a file is not replaced' 1 "$(status $again s/file conf)"
+            expect 'nor changed' data "$(cat s/file)"
+            mkdir -m 777 open
+            expect 'a directory that others can write is refused' 1 "$(status $again open/sock conf)"
+            kill -9 $service
+            wait $service || :
+            $again s/sock conf &
+            expect 'a dead socket is replaced' back "$(await ask echo back)"
+            kill $!"#,
         )
         .says("Address already in use")
         .says("others can write to");

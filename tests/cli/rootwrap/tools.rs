@@ -8,13 +8,21 @@ use crate::harness::cases;
 
 cases! {
     fn check_names_every_error_with_its_line(sh: &Shell) {
-        sh.prints(
-            r#"filters 'a: CommandFilter, a' 'b: KillFilter, root'; printf '[Filters]\none\n\ntwo\n' >d/b; touch d/c
-            status unladen rootwrap check conf >report; grep -o '/d/[^ ]* error' report; tail -1 report
-            setting use_syslog=maybe rlimit_nofile=0; unladen rootwrap check conf | cut -d' ' -f1,2 || :
-            status unladen rootwrap check absent --json findings >/dev/null; status unladen rootwrap check conf --json conf"#,
-            "/d/a.filters:2: error /d/a.filters:3: error /d/b:2: error /d/b:4: error /d/c: error 97
-            conf:4: error: conf:5: error: Filters: 0. 125",
+        sh.passes(
+            r#"filters 'a: CommandFilter, a' 'b: KillFilter, root'
+            printf '[Filters]\none\n\ntwo\n' >d/b
+            touch d/c
+            status unladen rootwrap check conf >report
+            expect 'each error in the filters' '/d/a.filters:2: error  /d/a.filters:3: error  /d/b:2: error  /d/b:4: error  /d/c: error' \
+                "$(grep -o '/d/[^ ]* error' report)"
+            expect 'the status' 97 "$(tail -1 report)"
+
+            setting use_syslog=maybe rlimit_nofile=0
+            status unladen rootwrap check conf >report
+            expect 'each error in the settings' 'conf:4: error:  conf:5: error:  Filters: 0.' "$(head -n -1 report | cut -d' ' -f1,2)"
+            expect 'the status' 97 "$(tail -1 report)"
+            expect 'a missing file is an error' 97 "$(status unladen rootwrap check absent --json findings | tail -1)"
+            expect 'the JSON may not replace the input' 125 "$(status unladen rootwrap check conf --json conf)""#,
         );
         assert_eq!(sh.json("findings")["findings"][0]["severity"], "error");
     }
@@ -47,9 +55,9 @@ cases! {
             "0",
         );
         for (line, (_, message)) in (2..).zip(cases) {
-            sh.prints(&format!("grep -F a.filters:{line}: report >&2"), "").says(message);
+            sh.passes(&format!("grep -F a.filters:{line}: report >&2")).says(message);
         }
-        sh.prints("cat report >&2", "")
+        sh.passes("cat report >&2")
             .says("a.filters~: warning: it looks like a backup")
             .says("conf:4: warning: exec_dir is no known key, and is ignored; is exec_dirs meant?")
             .says("/var/tmp/absent/d: warning: whoever can change it")
@@ -57,19 +65,26 @@ cases! {
     }
 
     fn explain_gives_the_verdict_and_runs_nothing(sh: &Shell) {
-        sh.prints(
+        sh.passes(
             r#"filters 'far: RegExpFilter, ls, root, ls' 'near: RegExpFilter, ls, root, ls, -l, /dev/.*' 'gone: CommandFilter, gone, root' \
                 'touch: EnvFilter, env, root, A=, touch' 'nice: ChainingRegExpFilter, nice, root, nice'
-            explain() { name=$1; shift; status unladen rootwrap explain conf --json $name -- "$@" | sed "s|$PWD/||"; }
-            explain allow env A=1 touch 'a b'; explain gone gone; explain deny nice ls -l /etc; explain slip tuoch; [ ! -e 'a b' ]
+            # explain JSON WORD...: prints the explanation, and then the status.
+            explain() { status unladen rootwrap explain conf --json $1 -- "${@:2}" | sed "s|$PWD/||"; }
+            expect 'an allowed command' "allow: filter touch (d/a.filters:5) would run as root: A=1 /usr/bin/touch 'a b'
+                0" "$(explain allow env A=1 touch 'a b')"
+            expect 'it is not run' 1 "$(status test -e 'a b')"
+            expect 'a missing program' 'no-executable: filter gone (d/a.filters:4)
+                it accepts the command, but gone is not installed, or not in exec_dirs
+                96' "$(explain gone gone)"
+            expect 'a refused command' 'deny: no filter accepts the command; these come nearest
+                nice (d/a.filters:6): no filter of its user allows the command in it
+                near (d/a.filters:3): word 3 does not match `/dev/.*`
+                far (d/a.filters:2): it takes 1 word, and the request has 3
+                99' "$(explain deny nice ls -l /etc)"
+            expect 'a misspelled command' 'deny: no filter accepts the command; these come nearest
+                touch (d/a.filters:5): its first word is `touch`
+                99' "$(explain slip tuoch)"
             unladen rootwrap explain conf --json - -- ls >plain"#,
-            "allow: filter touch (d/a.filters:5) would run as root: A=1 /usr/bin/touch 'a b' 0
-            no-executable: filter gone (d/a.filters:4) it accepts the command, but gone is not installed, or not in exec_dirs 96
-            deny: no filter accepts the command; these come nearest
-              nice (d/a.filters:6): no filter of its user allows the command in it
-              near (d/a.filters:3): word 3 does not match `/dev/.*`
-              far (d/a.filters:2): it takes 1 word, and the request has 3 99
-            deny: no filter accepts the command; these come nearest touch (d/a.filters:5): its first word is `touch` 99",
         );
         let keys = |file| json!(["schema", "verdict", "filter", "argv"].map(|key| sh.json(file)[key].clone()));
         assert_eq!(keys("allow"), json!([1, "allow", "touch", ["/usr/bin/touch", "a b"]]));
@@ -80,37 +95,41 @@ cases! {
 
     #[needs(Root, PRIVATE_ETC, Tool("sudo"))]
     fn sudo_allows_by_the_rules_exactly_what_their_filters_do(sh: &Shell) {
-        sh.prints(
-            r#"private /etc; mkdir programs; cp /bin/true programs/open
+        sh.passes(
+            r#"private /etc
+            mkdir programs
+            cp /bin/true programs/open
             filters 'id: CommandFilter, id, root' 'as: CommandFilter, whoami, daemon' 'late: CommandFilter, whoami, root' 'none: RegExpFilter, true, root, true' \
                 'one: RegExpFilter, echo, root, echo, a=b:c\.d' 'read: ReadFileFilter, /dev/null' \
                 'two: RegExpFilter, echo, root, echo, a, b' 'dot: RegExpFilter, echo, root, echo, x.' 'glob: ReadFileFilter, /etc/*' \
                 'ip: IpFilter, ip, root' 'open: CommandFilter, open, root' 'all: CommandFilter, uname, ALL' 'dir: CommandFilter, /usr/bin/, root' \
                 'include /etc/x\: EnvFilter, env, root, A=, ls'
-            unladen rootwrap sudoers conf --user nobody >/etc/sudoers.d/test; chmod 440 /etc/sudoers.d/test; visudo -cq
-            sed -n 's/^# Filter \([a-z]*\).*): .*/\1/p' /etc/sudoers.d/test
-            ordinary sudo -nu daemon whoami
-            while read -r request; do
-                eval "set -- $request"; by_sudo=yes by_filter=yes
-                ordinary sudo -n "$@" &>/dev/null || by_sudo=no; wrap "$@" &>/dev/null || by_filter=no
-                echo $by_sudo/$by_filter
-            done <<'END' | uniq -c
-            id -u
-            true
-            echo a=b:c.d
-            cat /dev/null
-            true x
-            true ''
-            true '""'
-            echo a=b:cxd
-            echo a=b:c.d ''
-            echo 'a b'
-            cat /dev/null /dev/null
-            cat /etc/passwd
-            uname
-END
-            status unladen rootwrap sudoers conf --user ALL; unladen rootwrap sudoers conf | visudo -cqf -"#,
-            "late two dot glob ip open all dir include privsep daemon 4 yes/yes 9 no/no 125",
+            unladen rootwrap sudoers conf --user nobody >/etc/sudoers.d/test
+            chmod 440 /etc/sudoers.d/test
+            visudo -cq
+            expect 'the filters that get no rule' 'late two dot glob ip open all dir include privsep' \
+                "$(sed -n 's/^# Filter \([a-z]*\).*): .*/\1/p' /etc/sudoers.d/test)"
+            expect 'a rule for another user' daemon "$(ordinary sudo -nu daemon whoami)"
+            verdict() { if "$@" &>/dev/null; then echo allow; else echo refuse; fi; }
+            both() {
+                expect "sudo on ${*:2}" $1 "$(verdict ordinary sudo -n "${@:2}")"
+                expect "the filters on ${*:2}" $1 "$(verdict wrap "${@:2}")"
+            }
+            both allow id -u
+            both allow true
+            both allow echo a=b:c.d
+            both allow cat /dev/null
+            both refuse true x
+            both refuse true ''
+            both refuse true '""'
+            both refuse echo a=b:cxd
+            both refuse echo a=b:c.d ''
+            both refuse echo 'a b'
+            both refuse cat /dev/null /dev/null
+            both refuse cat /etc/passwd
+            both refuse uname
+            expect 'ALL is no user' 125 "$(status unladen rootwrap sudoers conf --user ALL)"
+            unladen rootwrap sudoers conf | visudo -cqf -"#,
         )
         .says("5 of 15 filters have a rule");
     }
