@@ -1,7 +1,9 @@
-"""What `unladen weigh` costs, and how good its estimates are. Each runs in an empty directory."""
+"""What `unladen weigh` costs, and how right it is. Each runs in an empty directory."""
 
+import contextlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import time
@@ -9,126 +11,178 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import real_jobs
 import workloads
-from pairing import Times, interleave, shell, time_once
-from workloads import PROJECT, UNLADEN, Workload
+from pairing import interleave, shell, time_once
+from real_jobs import PYTHON, Case
+from workloads import UNLADEN, Workload
+
+SOURCES = ("perf", "proc")
+ROUNDS = 2
 
 
-def weighed(command: list[str], options: str = "") -> list[str]:
-    return [UNLADEN, "weigh", *options.split(), "--", *command]
+def weighed(command: list[str], source: str, options: str = "") -> list[str]:
+    return [UNLADEN, "weigh", "--source", source, *options.split(), "--", *command]
 
 
 def slowdown() -> None:
-    print("\nSlowdown: 21 rounds, and the ratio of one run of `strace -f -c`\n")
-    print("| Job | Plain | `weigh` | Ratio | strace |\n|---|---|---|---|---|")
-    for set_up in (workloads.compilation, workloads.sweep, workloads.execs, workloads.flushes):
-        job = set_up()
-        times = interleave({"plain": job.command, "weigh": weighed(job.command)}, 21, job.reset)
-        plain, own = times["plain"], times["weigh"]
-        shell(f"{job.reset}; sync")
-        peer = time_once(["strace", "-f", "-c", *job.command]) / plain.median
-        print(
-            f"| {job.title} | {plain} | {own} | {own.ratio_to(plain):.2f} | {peer:.3g} |",
-            flush=True,
-        )
-
-
-def reports(job: Workload, rounds: int, remedied: list[str]) -> tuple[list[Any], Times]:
-    """The report of each round, and the seconds that the remedy saved in it."""
-    keep = ["sh", "-c", '"$@" && cat last.json >>reports.json && echo , >>reports.json', "sh"]
-    weigh = keep + weighed(job.command, "--json last.json --write-plan plan.toml")
-    times = interleave(
-        {"weigh": weigh, "plain": job.command, "remedied": remedied}, rounds, job.reset
-    )
-    documents = json.loads(f"[{Path('reports.json').read_text()} null]")[1:-1]
-    os.remove("reports.json")
-    pairs = zip(times["plain"].runs, times["remedied"].runs, strict=True)
-    return documents, Times([plain - remedied for plain, remedied in pairs])
-
-
-def show_estimate(job: Workload, estimates: Times, measured: Times) -> None:
-    error = estimates.median / measured.median - 1
-    print(
-        f"| {job.title} | {len(measured.runs)} | {estimates} | {measured} | {error:+.0%} |",
-        flush=True,
-    )
-
-
-def estimates() -> None:
-    print("\nEstimates against the measured saving: medians and ranges\n")
-    print("| Job | Rounds | Estimated | Measured | Error |\n|---|---|---|---|---|")
-    jobs: list[tuple[Callable[[], Workload], int]] = [
-        (workloads.rpm, 11),
-        (workloads.dpkg, 11),
-        (workloads.sqlite, 21),
-        (workloads.mixed_build, 15),
-        (workloads.example, 11),
+    signals = "import os, signal as s; s.signal(10, lambda *_: 0); p = os.getpid()\n"
+    signals += "for _ in range(300000): os.kill(p, 10)"
+    jobs: list[Callable[[], Workload]] = [
+        workloads.compilation,
+        lambda: workloads.execs(2000),
+        lambda: Workload("300,000 signals", [PYTHON, "-c", signals]),
+        workloads.flushes,
+        workloads.sweep,
     ]
-    for set_up, rounds in jobs:
+    print("\nSlowdown of the whole command, 11 rounds\n")
+    print("| Job | Plain | With perf | With `/proc` alone |\n|---|---|---|---|")
+    for set_up in jobs:
         job = set_up()
-        planned = [UNLADEN, "run", "--plan", "plan.toml", "--", *job.command]
-        documents, measured = reports(job, rounds, planned)
-        show_estimate(job, Times([one["likely_saving_seconds"] for one in documents]), measured)
-
-    agent = ["/usr/bin/python3", str(PROJECT / "tests/fixtures/rootwrap_agent.py")]
-    job = Workload("oslo.rootwrap under sudo, 50 commands", [*agent, "fork", "50"])
-    documents, measured = reports(job, 7, [*agent, "daemon", "50"])
-    savings = [sum(f["likely_saving_seconds"] or 0 for f in one["findings"]) for one in documents]
-    show_estimate(job, Times(savings), measured)
+        commands = {source: weighed(job.command, source) for source in SOURCES}
+        # The kernel takes a moment to remove the probes of the run before.
+        times = interleave({"plain": job.command, **commands}, 11, f"{job.reset}; sleep 0.2")
+        ratios = " | ".join(f"{times[source].ratio_to(times['plain']):.2f}" for source in SOURCES)
+        print(f"| {job.title} | {times['plain']} | {ratios} |", flush=True)
 
 
-def nothing_to_gain() -> None:
-    job, shares = workloads.compilation(), []
-    for _ in range(11):
-        shell(job.reset)
-        time_once(weighed(job.command, "--json report.json"))
-        report = json.loads(Path("report.json").read_text())
-        largest = max((finding["seconds"] for finding in report["findings"]), default=0)
-        shares.append(largest / report["seconds"])
-    print(f"\n{job.title}, 11 runs: the largest finding of any is {max(shares):.2%} of the job")
+def share(report: Any, kind: str) -> float:
+    seconds = sum(part["seconds"] for part in report["time"] if part["kind"] == kind)
+    return float(seconds / report["seconds"])
 
 
-def resident_megabytes(pid: int | str) -> float:
-    """Of a process and its children, except for the job."""
-    try:
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        files = [f"/proc/{one}/status" for one in (pid, *children)]
-        lines = [line for file in files for line in Path(file).read_text().splitlines()]
-    except OSError:
-        return 0
-    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("VmRSS")) / 1e6
+def saving(report: Any, kind: str | None) -> float:
+    """With no kind, the greatest that any finding claims."""
+    savings = [f["likely_saving_seconds"] or 0 for f in report["findings"] if kind in (None, f["kind"])]
+    return float(sum(savings) if kind else max(savings, default=0))
 
 
-def many_processes() -> None:
-    print("\nMany processes, with `--html`, `--trace` and `--json`: one run each\n")
-    print("| Processes | Plain | `weigh` | For each | Peak memory | Page | Opens in |")
+def rank(report: Any, kind: str) -> int:
+    kinds = [finding["kind"] for finding in report["findings"]]
+    return [*kinds, kind].index(kind) + 1
+
+
+def row(case: Case) -> str:
+    commands = {"plain": case.job.command} | ({"cured": case.cured} if case.cured else {})
+    for source in SOURCES:
+        shell(f"rm -rf {source}; mkdir {source}")
+        keep = ["sh", "-c", f'"$@" && exec mv last.json {source}/$$', "sh"]
+        commands[source] = keep + weighed(case.job.command, source, "--json last.json")
+    times = interleave(commands, ROUNDS, case.job.reset)
+    reports = {s: [json.loads(file.read_text()) for file in Path(s).iterdir()] for s in SOURCES}
+
+    def both(cell: Callable[[str], str]) -> str:
+        return " / ".join(cell(source) for source in SOURCES)
+
+    def estimate(source: str) -> float:
+        return statistics.median(saving(report, case.kind) for report in reports[source])
+
+    plain = times["plain"].median
+    cells = [
+        case.job.title,
+        f"{plain:.3g} s",
+        both(lambda s: f"{times[s].ratio_to(times['plain']):.2f}"),
+        both(lambda s: f"{max(share(report, 'unexplained') for report in reports[s]):.0%}"),
+    ]
+    if kind := case.kind:
+        measured = plain - times["cured"].median
+        cells.append(f"`{kind}`, " + both(lambda s: str(max(rank(one, kind) for one in reports[s]))))
+        cells += [f"{measured:.3g} s", both(lambda s: f"{estimate(s) / measured - 1:+.0%}")]
+    else:
+        cells += ["none", "", "claims " + both(lambda s: f"{estimate(s) / plain:.0%}")]
+    return f"| {' | '.join(cells)} |"
+
+
+def on_real_jobs() -> None:
+    print(f"\nReal jobs, {ROUNDS} rounds; each pair is with perf / with `/proc` alone\n")
+    print("| Job | Plain | Slowdown | Unexplained | Cure, and its rank | It saves | Estimate's error |")
     print("|---|---|---|---|---|---|---|")
-    for count in (25_000, 50_000, 100_000):
-        job = workloads.execs(count)
-        plain = time_once(job.command)
-        command = weighed(job.command, "--html page.html --trace trace.json --json report.json")
-        started, peak = time.perf_counter(), 0.0
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as front:
-            while front.poll() is None:
-                peak = max(peak, resident_megabytes(front.pid))
-                time.sleep(0.02)
-        own = time.perf_counter() - started
-        assert json.loads(Path("report.json").read_text())["processes"] == count + 1
-        browser = ["chromium", "--headless", "--no-sandbox", "--user-data-dir=profile"]
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-        opens = statistics.median(
-            time_once([*browser, offline, "--screenshot=page.png", "page.html"]) for _ in range(3)
-        )
-        print(
-            f"| {count:,} | {plain:.3g} s | {own:.3g} s | {own / count * 1000:.2f} ms | {peak:.0f} MB "
-            f"| {os.path.getsize('page.html') / 1e6:.1f} MB | {opens:.1f} s |",
-            flush=True,
-        )
+    for set_up in real_jobs.ALL:
+        os.mkdir("job")
+        with contextlib.chdir("job"):
+            for case in set_up():
+                print(row(case), flush=True)
+        shutil.rmtree("job")
+
+
+KNOWN_PARTS = """
+import os, socket, time
+def repeat(action):
+    end = time.monotonic() + 1
+    while time.monotonic() < end: action()
+def ask(server):
+    with socket.socket(server.family) as client: client.connect(server.getsockname()); client.recv(1)
+file = os.open("data", os.O_CREAT | os.O_WRONLY)
+repeat(lambda: None)
+repeat(lambda: (os.pwrite(file, b"x", 0), os.fsync(file)))
+time.sleep(1)
+ask(socket.socket(fileno=3)); ask(socket.socket(fileno=4))
+"""
+SERVERS = """
+import os, socket, subprocess, sys, time
+servers = [socket.create_server(("127.0.0.1", 0)), socket.create_server("socket", family=1)]
+for server in servers: server.set_inheritable(True)
+job = subprocess.Popen(sys.argv[1:], close_fds=False)
+for server in servers:
+    client, _ = server.accept(); time.sleep(1); client.close()
+os.remove("socket"); sys.exit(job.wait())
+"""
+
+
+def known_parts() -> None:
+    kinds = ["compute", "flush", "sleep", "network", "outside"]
+    print("\nA job that spends a second on each of five kinds: the range of 5 runs\n")
+    print(f"| Source | {' | '.join(kinds)} |\n|---|{'---|' * len(kinds)}")
+    for source in SOURCES:
+        shares = []
+        for _ in range(5):
+            job = weighed([PYTHON, "-c", KNOWN_PARTS], source, "--json report.json")
+            time_once([PYTHON, "-c", SERVERS, *job])
+            report = json.loads(Path("report.json").read_text())
+            shares.append([share(report, kind) for kind in kinds])
+        ranges = (f"{min(runs):.1%} to {max(runs):.1%}" for runs in zip(*shares, strict=True))
+        print(f"| {source} | {' | '.join(ranges)} |", flush=True)
+
+
+def own_cost(command: list[str]) -> tuple[float, float]:
+    """The first process's peak megabytes, and its share of a core while it watches."""
+    started, megabytes, busy = time.perf_counter(), 0.0, 0.0
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as front:
+        while front.poll() is None:
+            with contextlib.suppress(OSError, IndexError):
+                status = Path(f"/proc/{front.pid}/status").read_text()
+                megabytes = int(status.split("VmHWM:")[1].split()[0]) / 1000
+                threads = list(Path(f"/proc/{front.pid}/task").glob("*/schedstat"))
+                if len(threads) > 1:
+                    spent = sum(int(one.read_text().split()[0]) for one in threads) / 1e9
+                    busy = spent / (time.perf_counter() - started)
+            time.sleep(0.05)
+    return megabytes, busy
+
+
+def large_jobs() -> None:
+    threads = "import threading as t, time; t.stack_size(1 << 17); done = t.Event()\n"
+    threads += "for _ in range(2000): t.Thread(target=done.wait).start()\n"
+    threads += "end = time.time() + 20\nwhile time.time() < end: pass\ndone.set()"
+    print("\nLarge jobs, with `--html`, `--trace` and `--json`: one run each\n")
+    print("| Job | Source | Peak memory | Share of a core | Page |\n|---|---|---|---|---|")
+    for job in (workloads.execs(100_000), Workload("2,000 threads", [PYTHON, "-c", threads])):
+        for source in SOURCES:
+            outputs = "--html page.html --trace trace.json --json report.json"
+            megabytes, busy = own_cost(weighed(job.command, source, outputs))
+            page = os.path.getsize("page.html") / 1e6
+            print(f"| {job.title} | {source} | {megabytes:.0f} MB | {busy:.1%} | {page:.2f} MB |")
+    time_once(weighed([str(workloads.PROJECT / "examples/build")], "perf", "--json report.json"))
+    os.mkdir("reports")
+    for number in range(10_000):
+        shutil.copy("report.json", f"reports/{number}.json")
+    seconds = time_once([UNLADEN, "rank", "reports", "--html", "page.html"])
+    print(f"\n`rank` reads 10,000 reports of `examples/build` in {seconds:.2g} s.")
 
 
 JOBS: dict[str, Callable[[], None]] = {
+    "real-jobs": on_real_jobs,
+    "known-parts": known_parts,
     "slowdown": slowdown,
-    "estimates": estimates,
-    "no-findings": nothing_to_gain,
-    "processes": many_processes,
+    "large-jobs": large_jobs,
 }

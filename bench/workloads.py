@@ -49,13 +49,16 @@ def rpm() -> Workload:
     )
 
 
-def download_essential_packages() -> None:
+def apt_sources() -> str:
     sources = [Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list")]
-    mirror = next(str(path) for path in sources if path.exists())
+    return next(str(path) for path in sources if path.exists())
+
+
+def download_essential_packages() -> None:
     shell(
         "mkdir debs; . /etc/os-release; mmdebstrap -q --variant=extract --include='?essential' "
         "--skip=essential/unlink --extract-hook='sync-out /var/cache/apt/archives debs' "
-        f'"$VERSION_CODENAME" base.tar {mirror}; tar -rf base.tar debs'
+        f'"$VERSION_CODENAME" base.tar {apt_sources()}; tar -rf base.tar debs'
     )
 
 
@@ -90,19 +93,6 @@ def compilation() -> Workload:
     return Workload("gcc, 8 files under `make -j2`", command, "rm -f *.o")
 
 
-def mixed_build() -> Workload:
-    """Two at a time, so that summed seconds would overstate the saving."""
-    compilation()
-    sqlite(300)
-    Path("Makefile").write_text("%.db: %.o\n\tsqlite3 $@ '.read commits.sql'\n")
-    command = ["make", "-j2", "CFLAGS=-O2", *(f"u{unit}.db" for unit in range(8))]
-    return Workload("gcc, then sqlite, 8 times under `make -j2`", command, "rm -f *.o *.db")
-
-
-def example() -> Workload:
-    return Workload("`examples/install-packages`", [str(PROJECT / "examples/install-packages")])
-
-
 def in_c(title: str, body: str) -> Workload:
     headers = "".join(f"#include <{name}.h>\n" for name in ("fcntl", "unistd", "sys/wait"))
     Path("job.c").write_text(f"{headers}int main(void) {{ {body} return 0; }}\n")
@@ -122,5 +112,5 @@ def execs(count: int = 1000) -> Workload:
 
 
 def flushes() -> Workload:
-    loop = 'for (int n = 0; n < 1000; n++) if (write(file, "data", 4) < 0 || fsync(file)) return 1;'
-    return in_c("1,000 flushes", f'int file = creat("data", 0600); {loop}')
+    loop = 'for (int n = 0; n < 5000; n++) if (write(file, "data", 4) < 0 || fsync(file)) return 1;'
+    return in_c("5,000 flushes", f'int file = creat("data", 0600); {loop}')

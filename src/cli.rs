@@ -14,15 +14,30 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Say where a job's time is wasted, and how to stop that
+    /// Say where all of a job's time goes, and what would remove it
     #[command(after_help = "\
 Examples:
   unladen weigh -- ./install-packages
   unladen weigh --verify --prepare 'make clean' --write-plan unladen.toml -- make
   unladen weigh --html weighed.html --markdown \"$GITHUB_STEP_SUMMARY\" -- ./ci
+  unladen weigh --container builder --duration 30s
 
 The report goes to standard error, and the exit status is the job's, as under run.")]
     Weigh(crate::weigh::Options),
+
+    /// Say why one weighed run took longer than another
+    #[command(after_help = "\
+Example:
+  unladen diff last-week.json today.json --markdown \"$GITHUB_STEP_SUMMARY\"")]
+    Diff(crate::diff::Options),
+
+    /// Add up the reports of many jobs into their costliest causes
+    #[command(after_help = "\
+Example:
+  unladen rank /srv/reports --html farm.html
+
+A file that is damaged, or is no report, is named and passed over.")]
+    Rank(crate::rank::Options),
 
     /// Check this host or container for the costs that its jobs would pay
     #[command(after_help = "\
@@ -48,6 +63,7 @@ and 127 if it was not found.")]
 Examples:
   unladen compare --fast -- ./install-packages
   unladen compare --fast --prepare 'make clean' --json - -- make
+  unladen compare --fast --against 'eatmydata \"$@\"' -- ./install-packages
 
 Each run starts on a fresh copy of every --scratch directory, so its real files stay as they are.")]
     Compare(crate::compare::Options),

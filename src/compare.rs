@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Args;
-use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use unladen_job::{Launch, Plan};
 use unladen_weigh::units::seconds;
@@ -26,6 +26,10 @@ pub struct Options {
     /// A shell command to run, untimed, before every run
     #[arg(long, value_name = "SHELL")]
     prepare: Option<OsString>,
+
+    /// Time the plan beside this shell command, and not the plain job; "$@" in it is the job
+    #[arg(long, value_name = "SHELL", value_parser = NonEmptyStringValueParser::new().map(OsString::from))]
+    against: Option<OsString>,
 
     /// Write the result as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
@@ -56,9 +60,10 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         Launch::prepare(&Plan::default())?.supervise(&again.collect::<Vec<_>>())?.exit();
     }
     let plan = options.plan.into_plan(("--json", options.json.as_deref()))?;
-    check(&plan)?;
+    check(&plan, options.against.is_some())?;
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
     let mut trial = Trial::new(plan, options.command);
+    trial.against = options.against;
     trial.runs = options.runs;
     trial.prepare = options.prepare;
     trial.show_output = options.show_output;
@@ -71,14 +76,14 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 /// Fails if the plan cannot be had here, and otherwise says what could spoil the comparison.
-pub fn check(plan: &Plan) -> Result<(), unladen_host::Error> {
+pub fn check(plan: &Plan, is_against: bool) -> Result<(), unladen_host::Error> {
     let preview = unladen_job::preview(plan);
     preview.obstacles.into_iter().next().map_or(Ok(()), Err)?;
     preview.notices.iter().for_each(messages::notice);
     if unladen_job::has_outer_run() {
         messages::notice("an outer run's plan applies to both sides, which can hide a gain");
     }
-    if *plan == Plan::default() {
+    if *plan == Plan::default() && !is_against {
         messages::notice("the plan is empty, so both sides are the same; try --fast");
     }
     Ok(())
@@ -108,7 +113,7 @@ fn run_with_progress(trial: &Trial) -> Result<Comparison, CompareError> {
     let outcome = trial.run(|side, runs_done| {
         done = runs_done;
         bar.set_position(done as u64);
-        bar.set_message(label(side));
+        bar.set_message(label(side, trial.against.is_some()));
     });
     bar.finish_and_clear();
     if matches!(outcome, Err(CompareError::Failed { .. })) && done > 0 && trial.prepare.is_none() {
@@ -117,8 +122,9 @@ fn run_with_progress(trial: &Trial) -> Result<Comparison, CompareError> {
     outcome
 }
 
-fn label(side: Side) -> &'static str {
+fn label(side: Side, is_against: bool) -> &'static str {
     match side {
+        Side::Baseline if is_against => "the alternative",
         Side::Baseline => "without the plan",
         Side::Planned => "with the plan",
     }
@@ -130,7 +136,7 @@ fn summary(comparison: &Comparison) -> String {
     let row = |side, median, times: &[f64]| {
         let fastest = seconds(times.iter().copied().fold(f64::INFINITY, f64::min));
         let slowest = seconds(times.iter().copied().fold(0.0, f64::max));
-        let label = label(side);
+        let label = label(side, comparison.against);
         let median = seconds(median);
         let runs = times.len();
         format!("{label:16}  {median:>9}  median of {runs}, from {fastest} to {slowest}")

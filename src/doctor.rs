@@ -92,12 +92,8 @@ fn findings(checkup: &Checkup) -> Vec<String> {
     for (rank, finding) in (1..).zip(&checkup.findings) {
         let program =
             finding.program.as_ref().map(|name| format!(" in {}", inert(name))).unwrap_or_default();
-        lines.push(format!(
-            "{rank:>2}  {}{program}: {}",
-            finding.kind.name(),
-            inert(&finding.evidence)
-        ));
-        lines.extend(messages::remedy(finding));
+        lines.push(format!("{rank:>2}  {}{program}: {}", finding.kind, inert(&finding.evidence)));
+        lines.extend(messages::remedy(finding.remedy.as_deref(), &finding.advice));
     }
     lines
 }

@@ -2,14 +2,18 @@
 
 mod cli;
 mod compare;
+mod diff;
 mod disk;
 mod doctor;
+mod duration;
 mod environment;
 mod generate;
 mod html;
+mod markdown;
 mod messages;
 mod output;
 mod plan_options;
+mod rank;
 mod rootwrap;
 mod run;
 mod separator;
@@ -33,6 +37,8 @@ fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         Command::Weigh(options) => weigh::main(options),
+        Command::Diff(options) => diff::main(options),
+        Command::Rank(options) => rank::main(options),
         Command::Doctor(options) => doctor::main(options),
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),

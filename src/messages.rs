@@ -6,7 +6,6 @@ use std::io::{ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use unladen_sys::reason;
-use unladen_weigh::Finding;
 
 pub const EMPHASIS: Style = Style::new().bold();
 
@@ -34,9 +33,9 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 }
 
 /// The lines that tell what to do about a finding.
-pub fn remedy(finding: &Finding) -> impl Iterator<Item = String> {
-    let fix = finding.remedy.iter().map(|remedy| format!("    fix:  {}", inert(remedy)));
-    fix.chain([format!("    note: {}", inert(&finding.advice))])
+pub fn remedy(remedy: Option<&str>, advice: &str) -> impl Iterator<Item = String> + use<> {
+    let fix = remedy.map(|remedy| format!("    fix:  {}", inert(remedy)));
+    fix.into_iter().chain([format!("    note: {}", inert(advice))])
 }
 
 /// Escapes control characters, so that a file's name cannot forge a line or drive the terminal.

@@ -1,10 +1,10 @@
 //! A document that is due after a job, and is checked before the job starts.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::fs::{File, Metadata, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -16,6 +16,7 @@ pub struct Output {
     /// to see or to clean away.
     existing: Option<File>,
     appends: bool,
+    is_private: bool,
 }
 
 impl Output {
@@ -37,11 +38,23 @@ impl Output {
         Self::open(path).with_context(|| cannot_write(path))
     }
 
-    /// What the file holds by the time of writing will stay. A missing one is made now.
-    pub fn appending(path: &Path) -> anyhow::Result<Self> {
+    /// Like `check`, but GitHub's summary of a step keeps what it holds, and is made now if it is missing.
+    pub fn summary(path: &Path) -> anyhow::Result<Self> {
+        if !is_step_summary(path) {
+            return Self::check(path);
+        }
         let file = File::options().append(true).create(true).open(path);
         let existing = Some(file.with_context(|| cannot_write(path))?);
-        Ok(Self { path: path.into(), existing, appends: true })
+        Ok(Self { path: path.into(), existing, appends: true, is_private: false })
+    }
+
+    /// Lets only its owner read it.
+    pub fn private(self) -> anyhow::Result<Self> {
+        if let Some(file) = self.existing.as_ref().filter(|file| !self.is_stream(file)) {
+            let attempt = || format!("cannot make {} private", self.path.display());
+            file.set_permissions(Permissions::from_mode(0o600)).with_context(attempt)?;
+        }
+        Ok(Self { is_private: true, ..self })
     }
 
     /// Whether writing would replace an earlier document.
@@ -53,7 +66,12 @@ impl Output {
     fn open(path: &Path) -> io::Result<Self> {
         if path == Path::new("-") {
             let stdout = io::stdout().as_fd().try_clone_to_owned()?;
-            return Ok(Self { path: path.into(), existing: Some(stdout.into()), appends: false });
+            return Ok(Self {
+                path: path.into(),
+                existing: Some(stdout.into()),
+                appends: false,
+                is_private: false,
+            });
         }
         let path = std::path::absolute(path)?;
         if is_program(&path) {
@@ -68,7 +86,7 @@ impl Output {
             }
             opened => Some(opened?),
         };
-        Ok(Self { path, existing, appends: false })
+        Ok(Self { path, existing, appends: false, is_private: false })
     }
 
     pub fn write_json(self, document: &impl Serialize) -> anyhow::Result<()> {
@@ -111,8 +129,13 @@ impl Output {
         }
         // Whatever the job put here, a link above all, is replaced and not followed.
         let _ = std::fs::remove_file(&self.path);
-        File::create_new(&self.path)
+        let mode = if self.is_private { 0o600 } else { 0o666 };
+        File::options().write(true).create_new(true).mode(mode).open(&self.path)
     }
+}
+
+pub fn is_step_summary(path: &Path) -> bool {
+    std::env::var_os("GITHUB_STEP_SUMMARY").is_some_and(|summary| path == summary)
 }
 
 /// As after `--json ./job all`, where the option was taken for a switch.

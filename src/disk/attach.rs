@@ -10,7 +10,6 @@ use unladen_attach::{Attachment, Device};
 use unladen_sys::show_size;
 use unladen_weigh::units::counted;
 
-use super::serve::parse_duration;
 use crate::messages;
 
 #[derive(Args)]
@@ -27,7 +26,7 @@ pub struct Options {
     connections: Option<usize>,
 
     /// How long to try to reconnect [default: the server's grace period, or 60s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     timeout: Option<Duration>,
 
     /// Refuse writes

@@ -41,7 +41,7 @@ pub struct Options {
     temporary: bool,
 
     /// How long a named disk outlives its last connection [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     grace: Option<Duration>,
 
     /// Format fresh disks: ext4, xfs, another type, or a shell command that writes to "$disk"
@@ -73,7 +73,7 @@ pub struct Options {
     max_connections: Option<usize>,
 
     /// How long a client may take over its handshake [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Limits")]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse, help_heading = "Limits")]
     handshake_timeout: Option<Duration>,
 
     #[command(flatten)]
@@ -135,31 +135,5 @@ impl Options {
         operation.log = self.log;
         operation.metrics = self.metrics;
         config
-    }
-}
-
-/// A number alone is seconds. In any letter case `m` is minutes, where the library has months.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let lower = text.trim().to_lowercase();
-    let parsed = match lower.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&lower).ok(),
-    };
-    parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 30s or 5m"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_read_as_typed() {
-        for text in ["90", "90s", " 90 S ", "1.5m", "1.5M", "1m30s", "1min 30sec", "90000ms"] {
-            assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
-        }
-        for text in ["", "-1", "-1s", "nan", "inf", "soon", "1,5m", "1e99", "99999999999999999999d"]
-        {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
     }
 }

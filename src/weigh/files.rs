@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use anyhow::bail;
 use clap::Args;
 use unladen_weigh::Weighing;
 
 use super::{markdown, page, perfetto};
 use crate::messages::notice;
-use crate::output::{Output, refuse_clashes};
+use crate::output::{Output, is_step_summary, refuse_clashes};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output options (- is standard output)")]
@@ -24,7 +25,7 @@ pub struct FileOptions {
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
 
-    /// Write one page with the ranking and a picture of where the time went
+    /// Write one page that shows where the time went
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
@@ -46,7 +47,9 @@ pub struct Files(Vec<(Format, Output)>);
 
 impl FileOptions {
     /// Fails before the job starts if a file could not be written after it.
-    pub fn reserve(self) -> anyhow::Result<Files> {
+    ///
+    /// With `is_private` only their owner can read them.
+    pub fn reserve(self, is_private: bool) -> anyhow::Result<Files> {
         let options = [
             ("--write-plan", Format::Plan, self.write_plan),
             ("--json", Format::Json, self.json),
@@ -54,14 +57,22 @@ impl FileOptions {
             ("--html", Format::Page, self.html),
             ("--trace", Format::Trace, self.trace),
         ];
-        let step_summary = std::env::var_os("GITHUB_STEP_SUMMARY").map(PathBuf::from);
         refuse_clashes(options.iter().map(|(flag, _, path)| (*flag, path.as_deref())))?;
         let mut outputs = Vec::new();
         for (_, format, path) in options {
             let Some(path) = path else { continue };
-            let is_shared = format == Format::Markdown && step_summary.as_ref() == Some(&path);
-            let open = if is_shared { Output::appending } else { Output::check };
-            outputs.push((format, open(&path)?));
+            let is_shared = format == Format::Markdown && is_step_summary(&path);
+            let open = if is_shared { Output::summary } else { Output::check };
+            if is_shared && is_private {
+                bail!(
+                    "$GITHUB_STEP_SUMMARY is published, so it cannot have --command-lines; leave one out"
+                );
+            }
+            let output = open(&path)?;
+            outputs.push((
+                format,
+                if is_private && format != Format::Plan { output.private()? } else { output },
+            ));
         }
         let clear = |(format, output): (_, Output)| match format {
             // Until there is a new plan, the old one is still good.
@@ -80,7 +91,7 @@ impl Files {
     /// A file that fails does not cost the others.
     pub fn write(self, weighing: &Weighing) -> Vec<anyhow::Error> {
         let write = |(format, output): (Format, Output)| match format {
-            Format::Plan if !weighing.status().success() && output.would_replace() => {
+            Format::Plan if weighing.has_failed() && output.would_replace() => {
                 notice("the job failed, so the earlier plan stays; remove it to get this run's");
                 Ok(())
             }

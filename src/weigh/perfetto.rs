@@ -2,17 +2,19 @@
 //!
 //! Processes take turns on as few tracks as they need, since a track for each would show nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 
 use serde_json::json;
 use unladen_weigh::Weighing;
+use unladen_weigh::time::{TimeKind, by_kind};
 
 pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     let timeline = &weighing.timeline;
     let title =
         json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": weighing.command}});
     write!(out, "{{\"traceEvents\":[\n{title}")?;
+    write_course(out, weighing)?;
     let mut tracks = Tracks::default();
     for row in &timeline.rows {
         let start = microseconds(row.start);
@@ -28,11 +30,11 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
             json!({"command": command.line, "pid": row.process, "parent": row.parent});
         write!(out, ",\n{process}")?;
         for span in &row.spans {
-            if let Some(kind) = span.cost {
-                let start = microseconds(span.start);
-                let end = microseconds(span.end);
-                write!(out, ",\n{}", slice(kind.name(), "cost", start, end))?;
-            }
+            write!(
+                out,
+                ",\n{}",
+                slice(span.kind.name(), "time", microseconds(span.start), microseconds(span.end))
+            )?;
         }
     }
     if let Some(time) = timeline.incomplete_from {
@@ -47,7 +49,54 @@ pub fn write(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
     writeln!(out, "\n],\"schema\":1}}")
 }
 
-/// Whole ones, so that rounding cannot push a cost out of its process.
+/// The phases, and for each kind of time its percentage from moment to moment and its total.
+fn write_course(out: &mut dyn Write, weighing: &Weighing) -> io::Result<()> {
+    let name =
+        |what, name| json!({"ph": "M", "name": what, "pid": 2, "tid": 0, "args": {"name": name}});
+    write!(
+        out,
+        ",\n{},\n{}",
+        name("process_name", "Where the time went"),
+        name("thread_name", "Phases")
+    )?;
+    let totals = by_kind(&weighing.time);
+    let kinds = || TimeKind::ALL.into_iter().filter(|&kind| totals[kind as usize] > 0.0);
+    let mut add = |name: &str, category, start, end, arguments| {
+        let [start, end] = [start, end].map(microseconds);
+        let slice = json!({"ph": "X", "name": name, "cat": category, "pid": 2, "tid": 0, "ts": start, "dur": end - start, "args": arguments});
+        write!(out, ",\n{slice}")
+    };
+    add(
+        "the whole job",
+        "job",
+        0.0,
+        weighing.seconds,
+        json!({"time": weighing.time, "cores": weighing.cores}),
+    )?;
+    for phase in &weighing.phases {
+        add(
+            &phase.name,
+            "phase",
+            phase.start,
+            phase.start + phase.seconds,
+            json!({"mostly": phase.kind}),
+        )?;
+    }
+    let length = weighing.timeline.column_seconds;
+    for (position, column) in weighing.timeline.columns.iter().enumerate() {
+        let shares =
+            kinds().map(|kind| (kind.name(), (100.0 * column[kind as usize] / length).round()));
+        let start = microseconds(position as f64 * length);
+        write!(
+            out,
+            ",\n{}",
+            json!({"ph": "C", "name": "% in", "pid": 2, "ts": start, "args": BTreeMap::from_iter(shares)})
+        )?;
+    }
+    Ok(())
+}
+
+/// Whole ones, so that rounding cannot push a span out of its process.
 fn microseconds(seconds: f64) -> u64 {
     (seconds * 1e6) as u64
 }

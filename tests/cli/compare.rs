@@ -115,4 +115,15 @@ cases! {
         .says("with the plan");
         assert!(sh.json("report")["flushes"]["skipped"].as_u64().unwrap() > 0);
     }
+
+    fn the_baseline_can_be_the_users_own_alternative(sh: &Shell) {
+        sh.passes(
+            r#"unladen compare --runs 2 --json result --against 'echo other >>log; "$@"' -- sh -c 'echo job >>log'
+            expect 'the alternative is given the job' 'other job job job other job' "$(<log)"
+            expect 'one that fails stops it' 7 "$(status unladen compare --against 'exit 7' -- true)""#,
+        )
+        .says("the alternative")
+        .says("run 1 of --against failed");
+        assert_eq!(sh.json("result")["against"], true);
+    }
 }

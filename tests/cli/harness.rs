@@ -75,10 +75,12 @@ impl Case {
     pub fn trial(&'static self) -> Trial {
         Trial::ignorable_test(self.name.trim_start_matches("cli::"), || {
             let mut shell = Shell::new();
+            // Whatever a test says that it needs, none may mount anything on the host.
+            shell.has_own_mounts = is_met(&Need::Root.name_and_check().1, &shell);
             for need in self.needs {
                 let (name, check) = need.name_and_check();
                 if is_met(&check, &shell) {
-                    shell.has_own_mounts |= matches!(need, Need::Root);
+                    continue;
                 } else if std::env::var_os("CI").is_some() && !matches!(need, Need::Docker) {
                     return Err(format!("needs {name}, and CI may not skip").into());
                 } else {

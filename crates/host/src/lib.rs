@@ -1,13 +1,14 @@
 //! What the other crates share: reading this machine, and words for people.
 //!
 //! - Other processes: [`procfs`], [`access`] to those of other users, and their names ([`program`]).
-//! - The machine: [`mounts`], [`memory`], the [`kernel`]'s version, and each [`user`].
+//! - The machine: [`mounts`], [`memory`], each [`cgroup`], the [`kernel`]'s version, and each [`user`].
 //! - Our own processes and threads: a [`channel`] to a forked child, and [`sync`].
 //! - The disk: [`batch_flush`].
 //! - People: the one [`Error`] type, a [`size`] as they write it, and their [`spelling`].
 
 pub mod access;
 pub mod batch_flush;
+pub mod cgroup;
 pub mod channel;
 mod error;
 pub mod kernel;

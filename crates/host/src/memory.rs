@@ -3,25 +3,22 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
+use crate::cgroup;
+
 /// The machine's memory, or our cgroup's limit if that is lower.
 pub fn limit() -> u64 {
     let machine = rustix::system::sysinfo();
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limit = of_groups(&groups, Path::new("/sys/fs/cgroup"));
+    let limit = of_groups(&groups, Path::new(cgroup::ROOT));
     (machine.totalram * u64::from(machine.mem_unit)).min(limit.unwrap_or(u64::MAX))
 }
 
 /// The lowest limit of a memory cgroup or those above it, in either version of cgroups.
 fn of_groups(groups: &str, root: &Path) -> Option<u64> {
-    let memory_groups =
-        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
-            ("", path) => Some((root.to_owned(), path, "memory.max")),
-            ("memory", path) => Some((root.join("memory"), path, "memory.limit_in_bytes")),
-            _ => None,
-        });
-    let files = memory_groups.flat_map(|(top, path, file)| {
-        Path::new(path).ancestors().map(move |group| top.join(group).join(file))
-    });
+    let directories = cgroup::directories(groups, "memory", root);
+    let files = directories
+        .iter()
+        .flat_map(|group| ["memory.max", "memory.limit_in_bytes"].map(|file| group.join(file)));
     files.filter_map(|file| read_to_string(file).ok()?.trim().parse().ok()).min()
 }
 

@@ -25,7 +25,7 @@ pub fn filesystem(file: BorrowedFd<'_>) -> io::Result<()> {
     marked(libc::SYS_syncfs, file.as_raw_fd(), REAL)
 }
 
-/// Flushes one file, in a way that `weigh` does not take for the job's.
+/// Flushes one file, even under an enclosing unladen.
 pub fn file(file: BorrowedFd<'_>) -> io::Result<()> {
     marked(libc::SYS_fsync, file.as_raw_fd(), REAL)
 }

@@ -15,6 +15,7 @@ pub mod mappings;
 pub mod mark;
 pub mod network;
 pub mod pages;
+pub mod perf;
 pub mod process;
 pub mod restart;
 pub mod scheduling;
@@ -22,7 +23,6 @@ pub mod seccomp;
 pub mod signal;
 pub mod startup;
 mod static_names;
-pub mod trace;
 pub mod users;
 mod wording;
 

@@ -7,8 +7,17 @@ use std::io;
 
 use rustix::process::Pid;
 
+use crate::check;
 use crate::seccomp::Call;
-use crate::trace::{self, Stop, decode, request};
+
+/// Why a thread waits for its tracer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// This signal is about to be delivered.
+    Signal(i32),
+    /// It is new, has forked or executed a program, or was stopped by us or by job control.
+    Other,
+}
 
 /// Whether [`interrupted_call`] can find anything. AArch64 keeps the code out of a tracer's reach.
 pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
@@ -29,16 +38,38 @@ pub fn interrupt(thread: Pid) -> io::Result<()> {
 
 /// Why a traced thread has stopped, if it has. Fails if it has died, and leaves it for others to reap.
 pub fn peek_stop(thread: Pid) -> io::Result<Option<Stop>> {
-    match trace::wait(Some(thread), libc::WEXITED | libc::WNOWAIT | libc::WNOHANG)? {
-        Some((_, libc::CLD_TRAPPED, status)) => Ok(Some(decode(status))),
-        Some(_) => Err(io::ErrorKind::NotFound.into()),
-        None => Ok(None),
+    let options = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
+    // SAFETY: the structure holds only integers, and `waitid` fills in the fields that are read.
+    let (changed, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        check(libc::waitid(libc::P_PID, thread.as_raw_pid() as u32, &mut info, options))?;
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    match (changed, code) {
+        (0, _) => Ok(None),
+        (_, libc::CLD_TRAPPED) => Ok(Some(decode(status))),
+        _ => Err(io::ErrorKind::NotFound.into()),
     }
 }
 
 /// Why a traced thread stopped, from the status that `wait` gave.
 pub fn stop_of(wait_status: i32) -> Stop {
     decode(wait_status >> 8)
+}
+
+fn decode(status: i32) -> Stop {
+    if status >> 8 == 0 { Stop::Signal(status) } else { Stop::Other }
+}
+
+/// Makes a request whose last two arguments are numbers.
+fn request(request: libc::c_uint, thread: Pid, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: with the callers' requests the kernel touches no memory of this process.
+    check(unsafe { libc::ptrace(request, thread.as_raw_pid(), address, data) }).map(drop)
+}
+
+/// Lets a stopped thread go on, still traced, and delivers `signal`.
+pub fn resume(thread: Pid, signal: i32) {
+    let _ = request(libc::PTRACE_CONT, thread, 0, signal as usize);
 }
 
 /// Stops tracing a stopped thread, which gets the signal that it stopped for.
@@ -56,7 +87,7 @@ pub fn interrupted_call(thread: Pid) -> Option<Call> {
     let registers = unsafe {
         let mut registers: libc::user_regs_struct = std::mem::zeroed();
         let id = thread.as_raw_pid();
-        crate::check(libc::ptrace(libc::PTRACE_GETREGS, id, 0, &raw mut registers)).ok()?;
+        check(libc::ptrace(libc::PTRACE_GETREGS, id, 0, &raw mut registers)).ok()?;
         registers
     };
     let abi = &crate::seccomp::ABIS[usize::from(registers.cs == CODE_SEGMENT_32_BIT)];

@@ -1,124 +1,192 @@
-//! What a source of evidence tells the analysis. Times are in seconds, on one clock.
+//! What a source tells the analysis, in terms that belong to no source.
+//!
+//! Times are in seconds since the watch began.
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-use unladen_host::program::base_name;
+use crate::program::Program;
 
 pub(crate) type ProcessId = i32;
 
-/// Something that one process did, which ended at `time`.
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
     pub time: f64,
-    pub process: ProcessId,
-    pub deed: Deed,
+    pub what: What,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Deed {
-    WasForked {
+pub(crate) enum What {
+    /// It runs the program of its `parent`, which is 0 if that is no part of the job.
+    Started {
+        process: ProcessId,
         parent: ProcessId,
     },
-    Executed(Program),
+    Executed {
+        process: ProcessId,
+        program: Program,
+    },
     Exited {
-        by_signal: bool,
+        process: ProcessId,
     },
-    /// One of its threads has run, or been ready to, for this much longer.
-    WasBusy {
-        seconds: f64,
+    /// Only perf events give these.
+    Did {
+        process: ProcessId,
+        action: Action,
     },
-    /// The tracer stopped it this many times for nothing that is reported otherwise.
-    WasHeld {
-        stops: u32,
-    },
-    WasSignalled {
+    /// A look at every thread, which stands for the time since the last.
+    Sampled(Sample),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Action {
+    /// With `interrupts`, it has a handler after which calls are not restarted.
+    Signalled {
         signal: i32,
+        interrupts: bool,
+        times: u64,
     },
-    AskedLimit,
-    Probed(Probe),
     Flushed {
-        began: f64,
-        target: FlushTarget,
+        directory: Option<PathBuf>,
     },
-    DumpedInterfaces {
-        began: f64,
-        stops: u32,
-        /// One listing takes several dumps, of which this is the first.
-        is_first: bool,
+    AskedOpenFilesLimit,
+    OpenedRoutingSocket,
+    /// One call in every [`CALL_PERIOD`] is reported, if it is about descriptors.
+    Called {
+        thread: ProcessId,
+        call: &'static str,
+        descriptor: Reach,
+        table: DescriptorTable,
     },
-    /// It is setuid, and did not become its owner.
-    MissedPrivilege,
-    /// It tried to trace a process that we trace already.
-    FailedToTrace,
 }
 
-/// A program as it was started.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Program {
-    pub words: Vec<Vec<u8>>,
-    /// Which of the words is the script that it interprets.
-    pub script: Option<usize>,
-    /// Empty if it is not known.
-    pub executable: Vec<u8>,
-    /// What it was executed as, with no link followed.
-    pub path: Vec<u8>,
-    /// The command line goes on after `words`.
-    pub is_cut_short: bool,
-}
+/// A prime, so that a loop of several calls does not always show the same one.
+pub(crate) const CALL_PERIOD: u64 = 127;
 
-impl Program {
-    /// The script's name, or the name that the program was called by.
-    pub fn name(&self) -> String {
-        self.name_at(self.script.unwrap_or(0))
-    }
-
-    pub fn name_at(&self, position: usize) -> String {
-        let called = self.words.get(position).map(|word| base_name(word));
-        match called.filter(|name| !name.is_empty()).unwrap_or(base_name(&self.executable)) {
-            [] => "(unnamed)".into(),
-            name => String::from_utf8_lossy(&name[..name.len().min(255)]).into_owned(),
-        }
-    }
-}
-
-/// A `close` or `fcntl` of a [sentinel](crate::sentinel) that is not open.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Probe {
-    pub thread: ProcessId,
-    pub descriptor: u64,
-    pub call: SweepCall,
-    /// The soft and hard open-files limits.
-    pub limits: (u64, u64),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum SweepCall {
-    Close,
-    Fcntl,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct FlushTarget {
-    /// `None` for `sync`, and where the process cannot be inspected.
-    pub directory: Option<PathBuf>,
-    /// The file's identity and size, unless whole filesystems are flushed.
-    pub file: Option<((u64, u64), u64)>,
-    pub is_deferrable: bool,
-}
-
-/// The machine, and what tracing adds there to the times in events, in seconds.
+/// What one cheap system call takes, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Calibration {
-    /// From resuming a task to seeing it stop again, if it does nothing between.
-    pub stop: f64,
-    /// From one probe to the next, likewise.
-    pub probe: f64,
-    /// What the filter adds to each call of a sweep.
-    pub filter: f64,
-    /// The cheapest call of a sweep, unfiltered.
-    pub call: f64,
-    /// How many CPUs the job has.
-    pub cpus: usize,
+pub(crate) struct CallCost {
+    pub plain: f64,
+    /// What being watched adds to it.
+    pub added: f64,
+}
+
+/// The descriptors that a call is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    Number(u64),
+    /// As for `poll`.
+    Many(u64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct DescriptorTable {
+    /// No descriptor from this number up has ever been open.
+    pub size: u64,
+    pub soft_limit: u64,
+    pub hard_limit: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sample {
+    /// Those that run or wait for a disk. If there is none, those that wait for something that is
+    /// not another part of the job.
+    pub threads: Vec<Observation>,
+    /// Summed over threads: the time on a CPU, and in a queue for one.
+    pub ran: f64,
+    pub queued: f64,
+    /// How many threads of this host, other than the job's and ours, are ready to run.
+    pub rivals: usize,
+    /// The time for which a CPU quota held the job's group back, summed over CPUs.
+    pub throttled: f64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Observation {
+    pub process: ProcessId,
+    pub thread: ProcessId,
+    pub state: State,
+    pub usage: Usage,
+    /// There is time for only a few of these in each sample.
+    pub files: Option<OpenFiles>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum State {
+    /// On a CPU, or ready for one.
+    Running,
+    Flushing(Flush),
+    /// Any other wait for a filesystem or a device.
+    Disk,
+    /// `since` is when the thread last ran.
+    Waiting {
+        wait: Wait,
+        since: f64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Wait {
+    Sleep,
+    Network,
+    /// For a process that is no part of the job, or for a terminal or a lock.
+    Outside {
+        daemon: Option<String>,
+    },
+    /// For the job itself, with a timeout; or a sleep in a thread that is not the first.
+    Timer,
+    /// For a client or a signal, as an idle server does.
+    Idle,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Flush {
+    pub manner: Manner,
+    pub directory: Option<PathBuf>,
+    /// The file's identity and size.
+    pub file: Option<((u64, u64), u64)>,
+    /// Whether `--flush defer` would skip it.
+    pub is_deferrable: bool,
+    /// A signal that it has a handler for is waiting for the flush to end.
+    pub delays_signal: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// `fsync`, `fdatasync` or `sync_file_range`.
+    #[default]
+    File,
+    /// `sync` or `syncfs`.
+    Filesystem,
+    /// `msync`.
+    Mapping,
+    /// A write to a file that was opened with `O_DSYNC` or `O_SYNC`.
+    Write,
+}
+
+/// A thread's counters, from its birth.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub cpu_seconds: f64,
+    /// How often it was given a CPU.
+    pub turns: u64,
+    pub user_ticks: u64,
+    pub system_ticks: u64,
+    pub page_faults: u64,
+    /// Its process has executed nothing since it was forked.
+    pub is_fork: bool,
+    /// Those that have a handler, with signal 1 as the lowest bit.
+    pub caught_signals: u64,
+}
+
+/// What a process is doing with its descriptors.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OpenFiles {
+    pub writing: Vec<String>,
+    pub has_directory: bool,
+    /// It is in the midst of reading a list, such as that of the interfaces, over netlink.
+    pub is_dumping: bool,
+    /// Reads and writes so far.
+    pub transfers: u64,
+    pub soft_limit: u64,
 }

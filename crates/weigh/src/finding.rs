@@ -1,15 +1,15 @@
 //! A cost, the evidence for it, and what to do about it.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// One cost that one program pays.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Finding {
-    /// What is paid for.
-    pub kind: Kind,
+    /// What is paid for, such as `sweep`.
+    pub kind: &'static str,
     /// The program's name, or its script's.
     pub program: Option<String>,
-    /// How often it was paid.
+    /// How often it was paid, if the source can count that.
     pub count: Option<u64>,
     /// The time that it took, summed over processes.
     pub seconds: Option<f64>,
@@ -27,27 +27,34 @@ pub struct Finding {
     /// For a sweep that follows the open-files limit, what it would cost in containers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub at_limits: Vec<AtLimit>,
+    /// What `unladen run` can safely do about it, and the seconds that this saves.
+    #[serde(skip)]
+    pub(crate) cure: Option<(Cure, f64)>,
+}
+
+/// An option of `unladen run` that loses none of the job's results.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cure {
+    Defer,
+    /// For the program of this name.
+    ShortSweeps(String),
+    LowerLimits,
 }
 
 impl Finding {
     /// One with no program and no figures.
     pub(crate) fn new(
-        kind: Kind,
+        kind: &'static str,
         evidence: String,
         remedy: impl Into<String>,
         advice: impl Into<String>,
     ) -> Self {
         Self {
             kind,
-            program: None,
-            count: None,
-            seconds: None,
-            likely_saving_seconds: None,
             evidence,
             remedy: Some(remedy.into()),
             advice: advice.into(),
-            directories: Vec::new(),
-            at_limits: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -62,42 +69,13 @@ impl Finding {
     }
 }
 
-/// What a job can pay for besides its work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    /// A loop over every possible descriptor.
-    Sweep,
-    /// A wait for data to reach a disk.
-    Flush,
-    /// A program that mostly starts another.
-    Wrapper,
-    /// A listing of every network interface.
-    InterfaceDump,
-    /// A kernel counter that jobs share.
-    SharedAccounting,
-}
-
-impl Kind {
-    /// As it is spelt in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sweep => "sweep",
-            Self::Flush => "flush",
-            Self::Wrapper => "wrapper",
-            Self::InterfaceDump => "interface-dump",
-            Self::SharedAccounting => "shared-accounting",
-        }
-    }
-}
-
 /// The flushes in a directory. It may stand for many cheap ones below it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Directory {
     /// As it is seen from outside any chroot.
     pub path: String,
-    /// The number of flushes.
-    pub count: u64,
+    /// The number of flushes, if they were counted and no other directory has any.
+    pub count: Option<u64>,
     /// Their summed time.
     pub seconds: f64,
 }

@@ -1,45 +1,54 @@
-//! Measuring what a Linux job pays for besides its work.
+//! Saying where a Linux job's time goes, and what would remove it.
 //!
-//! A [`Scale`] traces one run of a job, and its [`Weighing`] ranks the [`Finding`]s and proposes a
-//! plan.
+//! A [`Scale`] watches one run of a job, without touching it. Its [`Weighing`] divides all of the
+//! job's [`time`], ranks the [`Finding`]s and proposes a plan.
 //!
 //! ```no_run
-//! let weighing = unladen_weigh::Scale::new(vec!["./job".into()]).weigh()?;
+//! use unladen_weigh::{NewJob, Scale};
+//!
+//! let job = NewJob { command: vec!["./job".into()], ..NewJob::default() };
+//! let weighing = Scale::default().weigh(job)?;
 //! for finding in &weighing.findings {
-//!     eprintln!("{} in {:?}: {}", finding.kind.name(), finding.program, finding.evidence);
+//!     eprintln!("{} in {:?}: {}", finding.kind, finding.program, finding.evidence);
 //! }
 //! weighing.exit();
 //! # Ok::<(), unladen_host::Error>(())
 //! ```
 //!
-//! A [`Trial`] times a job with and without a plan, and its [`Comparison`] says whether the plan
-//! made a difference.
+//! Inside, the `source` turns `/proc` and perf events into one stream of `event`s. The `analysis`
+//! divides the time between them, and each module of `costs` follows it for one kind of cost. Those
+//! two do no I/O. The `prescription` picks the options of `unladen run` that are worth having.
 //!
-//! ```no_run
-//! let mut plan = unladen_job::Plan::default();
-//! plan.fast = true;
-//! let trial = unladen_weigh::Trial::new(plan, vec!["./job".into()]);
-//! let comparison = trial.run(|_side, _done| {})?;
-//! if comparison.significant {
-//!     println!("{:.2} times as fast", comparison.speedup);
-//! }
-//! # Ok::<(), unladen_weigh::CompareError>(())
-//! ```
+//! Beside that, a [`Trial`] times a job with and without a plan, [`history`] reads saved reports,
+//! and [`doctor`] checks a host with no job at all.
 
 mod analysis;
 mod compare;
+mod costs;
 pub mod doctor;
 mod event;
 mod finding;
-mod remedies;
+pub mod history;
+mod manager;
+mod prescription;
+mod probe;
+mod program;
 mod scale;
-mod sentinel;
 pub mod shell;
+mod source;
+#[cfg(test)]
+mod story;
+mod tally;
+mod this_host;
+pub mod time;
 pub mod timeline;
-mod tracer;
 pub mod units;
 mod verify;
+mod weighing;
 
 pub use compare::{CompareError, Comparison, Side, Trial};
-pub use finding::{AtLimit, Directory, Finding, Kind};
-pub use scale::{Scale, Signals, Weighing};
+pub use finding::{AtLimit, Directory, Finding};
+pub use scale::{NewJob, Scale};
+pub use source::{Running, Source};
+pub use tally::OTHERS;
+pub use weighing::{Signals, Weighing};

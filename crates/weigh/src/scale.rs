@@ -1,143 +1,129 @@
-//! Weighing a job: one traced run, and what it shows.
+//! Weighing a job: starting it, or finding it, and watching it to its end.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::ExitStatus;
+use std::cell::{Cell, RefCell};
+use std::ffi::{OsStr, OsString};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
 
-use serde::Serialize;
+use unladen_host::channel::wait_for_input;
 use unladen_host::{Context, Error};
-use unladen_job::{Launch, Plan, Report, has_outer_run, run_in_own_group, shell_command};
+use unladen_job::{Launch, Plan, has_outer_run, run_in_own_group, shell_command};
 use unladen_sys::{flush, signal};
 
-use crate::analysis::Tally;
-use crate::compare::Comparison;
-use crate::finding::Finding;
-use crate::remedies::{Job, prescribe};
-use crate::timeline::Timeline;
-use crate::tracer::{self, Tracer};
+use crate::analysis::Analysis;
+use crate::costs::Costs;
+use crate::event::Event;
+use crate::program::Program;
+use crate::source::{Circumstances, Running, Sink, Source, Sources};
+use crate::timeline::Drawing;
+use crate::weighing::{Launched, Watched, Weighing};
 
-/// At this many signals a second, their stops are a tenth of the job's time or more.
-const SIGNAL_STORM: f64 = 5000.0;
-
-/// A job to weigh, and how.
-#[derive(Clone, Debug)]
+/// How to watch, and what to keep.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Scale {
-    /// The job.
+    /// `None` is the best that the host allows.
+    pub source: Option<Source>,
+    /// Fill in the rows of [`Weighing::timeline`], which takes memory.
+    pub keeps_timeline: bool,
+    /// Record whole command lines, which may hold secrets.
+    pub records_arguments: bool,
+}
+
+/// A job to start.
+#[derive(Clone, Debug, Default)]
+pub struct NewJob {
+    /// Its words.
     pub command: Vec<OsString>,
-    /// `USER` or `USER:GROUP` to run the job as.
+    /// `USER` or `USER:GROUP` to run it as.
     pub user: Option<String>,
     /// Leave `HOME`, `USER` and `LOGNAME` as they are for that user.
     pub keeps_environment: bool,
     /// A shell command to run, unweighed, before every run of the job.
     pub prepare: Option<OsString>,
-    /// Fill in [`Weighing::timeline`], which takes memory.
-    pub keep_timeline: bool,
 }
 
-/// What a job paid for. Serialised, it is the document that `unladen weigh --json` writes.
-#[derive(Serialize)]
-pub struct Weighing {
-    schema: u32,
-    /// The job, quoted for a shell.
-    pub command: String,
-    exit: Exit,
-    /// The job's wall-clock time, with the cost of tracing.
-    pub seconds: f64,
-    /// How many processes it had.
-    pub processes: u64,
-    /// The signals delivered to them.
-    pub signals: Signals,
-    /// Costliest first.
-    pub findings: Vec<Finding>,
-    /// The options that are worth applying, which may be none.
-    #[serde(skip)]
-    pub plan: Plan,
-    /// The command line that applies the plan. `None` if it has nothing to gain.
-    pub run: Option<String>,
-    /// An estimate of the wall-clock time that the plan saves.
-    pub likely_saving_seconds: f64,
-    /// What [`verify`](Self::verify) measured.
-    pub comparison: Option<Comparison>,
-    /// What the user should hear about this run.
-    pub notices: Vec<String>,
-    /// Empty unless the [`Scale`] asked for it.
-    #[serde(skip)]
-    pub timeline: Timeline,
-    #[serde(skip)]
-    pub(crate) launch: Launched,
-}
-
-/// How the job ended, and what starting it again takes.
-pub(crate) struct Launched {
-    pub scale: Scale,
-    pub status: ExitStatus,
-    /// The job's, or that of the verification after it.
-    pub report: Report,
-    pub signals: signal::Inherited,
-    pub directory: Option<PathBuf>,
-}
-
-#[derive(Serialize)]
-struct Exit {
-    code: Option<i32>,
-    signal: Option<i32>,
-}
-
-/// Counts of signals. Those that a process takes with `signalfd` or `sigwait` are not seen.
-#[derive(Clone, Debug, Serialize)]
-pub struct Signals {
-    /// All of them.
-    pub total: u64,
-    /// By name, such as `SIGCHLD`.
-    pub by_name: BTreeMap<String, u64>,
-    /// By the program that received them.
-    pub by_program: BTreeMap<String, u64>,
+impl Sink for Analysis<Costs> {
+    fn record(&mut self, event: Event) {
+        Analysis::record(self, event);
+    }
 }
 
 impl Scale {
-    /// A scale that changes nothing about the job.
-    pub fn new(command: Vec<OsString>) -> Self {
-        Self { command, user: None, keeps_environment: false, prepare: None, keep_timeline: false }
-    }
-
-    /// What the user should hear before the job starts.
-    pub fn notices(&self) -> Vec<String> {
-        let mut notices = Vec::new();
-        if !tracer::lets_setuid_work() {
-            notices.push(
-                "sudo and setuid programs cannot gain privilege in a job traced here; if they must, \
-                 run unladen as root with --user (in Docker, with --cap-add SYS_ADMIN --cap-add \
-                 SYS_PTRACE)"
-                    .into(),
-            );
+    /// Runs the job to its end. Like a [`Launch`], this takes the whole process over.
+    pub fn weigh(self, job: NewJob) -> Result<Weighing, Error> {
+        let plan = Plan {
+            user: job.user.clone(),
+            keeps_environment: job.keeps_environment,
+            ..Plan::default()
+        };
+        let launch = Launch::prepare(&plan)?;
+        let signals = signal::current();
+        let directory = std::env::current_dir().ok();
+        if let Some(script) = &job.prepare {
+            prepare(script, signals)?;
         }
+        let sources = Sources::open(self.source)?;
+        let mut notices = sources.notices.clone();
         if has_outer_run() {
             notices
                 .push("an outer run's plan applies to this job, and hides what it removes".into());
         }
-        notices
+        let words = job.command.iter().map(|word| word.as_bytes().into()).collect();
+        let program =
+            Program::of_command(words, |word| Path::new(OsStr::from_bytes(word)).is_file());
+        let sources = Cell::new(Some(sources));
+        let watch = RefCell::new(None);
+        let unwritten_before = unwritten_bytes();
+        let report = launch.supervise_with(&job.command, &|process| {
+            let start = |sources: Sources| {
+                sources.watch_launch(process, program.clone(), |known| self.analysis(known))
+            };
+            watch.replace(sources.take().map(start).transpose()?);
+            Ok(())
+        });
+        let finished = watch.into_inner().map(|watch| watch.finish());
+        let report = report?;
+        let (analysis, circumstances, mut coverage) =
+            finished.ok_or("it was killed").context("cannot start the job")??;
+        coverage.seconds = report.work().seconds;
+        let unwritten_bytes = unwritten_bytes().saturating_sub(unwritten_before);
+        let launched = Launched { job, status: report.status(), report, signals, directory };
+        let watched = Watched { analysis, circumstances, coverage, unwritten_bytes, notices };
+        Ok(Weighing::new(watched, self, Some(launched)))
     }
 
-    /// Runs the job to its end. Like a [`Launch`], this takes the whole process over.
-    pub fn weigh(self) -> Result<Weighing, Error> {
-        let mut plan = Plan::default();
-        plan.user.clone_from(&self.user);
-        plan.keeps_environment = self.keeps_environment;
-        let launch = Launch::prepare(&plan)?;
-        let signals = signal::current();
-        let directory = std::env::current_dir().ok();
-        let tracer = Tracer::start(self.keep_timeline)?;
-        if let Some(script) = &self.prepare {
-            prepare(script, signals)?;
-        }
-        let unwritten_before = unwritten_bytes();
-        let report = launch.supervise_with(&self.command, &|| tracer.enlist())?;
-        let unwritten = unwritten_bytes().saturating_sub(unwritten_before);
-        let launched =
-            Launched { scale: self, status: report.status(), report, signals, directory };
-        Ok(Weighing::new(tracer.finish()?, unwritten, launched))
+    /// Watches until it ends, until `duration` has passed, or until Ctrl-C or SIGTERM.
+    ///
+    /// `on_start` is called once the watch has begun.
+    pub fn weigh_running(
+        self,
+        running: &Running,
+        duration: Option<Duration>,
+        on_start: impl FnOnce(),
+    ) -> Result<Weighing, Error> {
+        const STOPS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+        signal::make_children_waitable();
+        let sources = Sources::open(self.source)?;
+        let notices = sources.notices.clone();
+        let found = sources.find(running)?;
+        signal::block(&STOPS);
+        let stops = signal::Queue::of(&STOPS).context("cannot wait for Ctrl-C")?;
+        let watch = sources.watch_running(found, |known| self.analysis(known))?;
+        on_start();
+        wait_for_input(&[stops.as_fd(), watch.ending()], duration);
+        let (analysis, circumstances, coverage) = watch.finish()?;
+        Ok(Weighing::new(
+            Watched { analysis, circumstances, coverage, unwritten_bytes: 0, notices },
+            self,
+            None,
+        ))
+    }
+
+    fn analysis(self, circumstances: &Circumstances) -> Analysis<Costs> {
+        let drawing = self.keeps_timeline.then(|| Drawing::new(self.records_arguments));
+        Analysis::new(circumstances.program.label(), circumstances.cpus, drawing, Costs::new())
     }
 }
 
@@ -168,73 +154,4 @@ fn unwritten_bytes() -> u64 {
         .lines()
         .filter_map(|line| line.strip_prefix("Dirty:").or(line.strip_prefix("Writeback:")));
     lines.filter_map(|rest| rest.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() << 10
-}
-
-impl Weighing {
-    fn new(tally: Tally, unwritten_bytes: u64, launch: Launched) -> Self {
-        let command = &launch.scale.command;
-        let user = launch.scale.user.as_deref();
-        let job = Job { command, user, seconds: tally.seconds, unwritten_bytes };
-        let notices = notices(&tally);
-        let prescription = prescribe(tally.causes, &job);
-        let status = launch.status;
-        Self {
-            schema: 1,
-            command: job.line(),
-            exit: Exit { code: status.code(), signal: status.signal() },
-            seconds: tally.seconds,
-            processes: tally.processes,
-            signals: Signals {
-                total: tally.signals.values().sum(),
-                by_name: tally.signals.iter().map(|(&n, &count)| (signal_name(n), count)).collect(),
-                by_program: tally.signalled,
-            },
-            findings: prescription.findings,
-            run: prescription.plan.as_ref().map(|plan| job.under(plan)),
-            plan: prescription.plan.unwrap_or_default(),
-            likely_saving_seconds: prescription.saving,
-            comparison: None,
-            notices,
-            timeline: tally.timeline,
-            launch,
-        }
-    }
-
-    /// How the job's main process ended.
-    pub fn status(&self) -> ExitStatus {
-        self.launch.status
-    }
-
-    /// Ends this process as the job ended, or as a verification did that failed.
-    pub fn exit(&self) -> ! {
-        self.launch.report.exit()
-    }
-}
-
-fn notices(tally: &Tally) -> Vec<String> {
-    let mut notices = Vec::new();
-    let listed = |names: &std::collections::BTreeSet<_>| Vec::from_iter(names.clone()).join(", ");
-    if !tally.missed_privilege.is_empty() {
-        let names: String = listed(&tally.missed_privilege);
-        notices.push(format!("these setuid programs ran without their privilege: {names}"));
-    }
-    if !tally.failed_to_trace.is_empty() {
-        let names = listed(&tally.failed_to_trace);
-        notices
-            .push(format!("a process can have only one tracer, so these could not trace: {names}"));
-    }
-    let signals: u64 = tally.signals.values().sum();
-    if signals as f64 > SIGNAL_STORM * tally.seconds.max(0.1) {
-        notices.push(
-            "each signal stops for the tracer, so this run was slower than the job is".into(),
-        );
-    }
-    notices
-}
-
-fn signal_name(number: i32) -> String {
-    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
-        STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-    let name = usize::try_from(number - 1).ok().and_then(|index| NAMES.split(' ').nth(index));
-    name.map_or_else(|| format!("SIG{number}"), |name| format!("SIG{name}"))
 }

@@ -2,60 +2,9 @@
 
 use std::fmt::Write;
 
-use unladen_host::program::base_name;
-
-const MOST_RECORDED_BYTES: usize = 1000;
-
 /// One line that gives a shell exactly these words, and holds no control character.
 pub fn line<W: AsRef<[u8]>>(words: impl IntoIterator<Item = W>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
-}
-
-/// Like [`line()`], but cut short, and without any value that may be bound for an environment.
-pub(crate) fn recorded(words: &[Vec<u8>]) -> String {
-    let mut text = String::new();
-    let mut sets_variables = false;
-    let mut follows_option = false;
-    for word in words {
-        let word = &word[..word.len().min(MOST_RECORDED_BYTES + 1)];
-        text += if text.is_empty() { "" } else { " " };
-        let equals = assignment(word, sets_variables);
-        text += &match equals.map(|equals| &word[..equals]) {
-            Some(name) if name.iter().all(is_in_name) && !word.contains(&b' ') => {
-                format!("{0}=\"${{{0}?}}\"", name.escape_ascii())
-            }
-            Some(before) => quote(&[before, "=…".as_bytes()].concat()),
-            None => quote(word),
-        };
-        if text.len() > MOST_RECORDED_BYTES {
-            text.truncate(text.floor_char_boundary(MOST_RECORDED_BYTES));
-            return text + "…";
-        }
-        let is_option = word.starts_with(b"-");
-        sets_variables &= equals.is_some() || is_option || follows_option;
-        sets_variables |= matches!(base_name(word), b"env" | b"sudo");
-        follows_option = is_option;
-    }
-    text
-}
-
-/// Finds the `=` after a name in capitals, or after any name in shell text or for `env`.
-fn assignment(word: &[u8], sets_variables: bool) -> Option<usize> {
-    let is_shell_text = word.iter().any(u8::is_ascii_whitespace);
-    let mut signs = (1..word.len()).filter(|&position| word[position] == b'=');
-    signs.find(|&equals| {
-        let start =
-            word[..equals].iter().rposition(|byte| !is_in_name(byte)).map_or(0, |at| at + 1);
-        let name = &word[start..equals];
-        let stands_alone = word[..start].last().is_none_or(|byte| !b"-/.".contains(byte));
-        let is_capitals = !name.iter().any(u8::is_ascii_lowercase);
-        (sets_variables && !word.starts_with(b"-"))
-            || (!name.is_empty() && stands_alone && (is_capitals || is_shell_text))
-    })
-}
-
-fn is_in_name(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
 pub(crate) fn quote(word: &[u8]) -> String {
@@ -102,31 +51,5 @@ mod tests {
         let printed =
             std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
         assert_eq!(printed, [words.join(&0), vec![0]].concat());
-    }
-
-    #[test]
-    fn a_recorded_line_is_short_and_holds_no_environment() {
-        let of = |text: &str| {
-            let words = text.split(' ').map(|word| word.replace('~', " ").into());
-            recorded(&words.collect::<Vec<_>>())
-        };
-        for (words, expected) in [
-            (
-                "nice /bin/env -u A key=secret dd bs=1M",
-                r#"nice /bin/env -u A key="${key?}" dd bs=1M"#,
-            ),
-            ("sudo -n db.key=secret cc -DA=1 --std=c11", "sudo -n 'db.key=…' cc -DA=1 --std=c11"),
-            (
-                "docker run -e KEY=secret --env=KEY=secret",
-                r#"docker run -e KEY="${KEY?}" '--env=KEY=…'"#,
-            ),
-            ("sh -c cd~a;~key='a~secret'~make", "sh -c 'cd a; key=…'"),
-            ("sh -c KEY=secret~make", "sh -c 'KEY=…'"),
-            ("env -S~KEY=secret~sh", "env '-S KEY=…'"),
-        ] {
-            assert_eq!(of(words), expected);
-        }
-        assert_eq!(of(&"é".repeat(5000)).chars().last(), Some('…'));
-        assert_eq!(of(&"a ".repeat(5000)).len(), MOST_RECORDED_BYTES + '…'.len_utf8());
     }
 }

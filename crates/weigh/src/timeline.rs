@@ -1,43 +1,46 @@
 //! What each process of a job did, and when.
 
-use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::ops::Range;
 
-use crate::finding::Kind;
+use crate::event::ProcessId;
+use crate::program::Program;
+use crate::time::{ByKind, TimeKind};
 
 const MOST_ROWS: usize = 250_000;
 const MOST_SPANS: usize = 750_000;
-const MOST_LINE_BYTES: usize = 24 << 20;
+const MOST_LINE_BYTES: usize = 12 << 20;
 
-/// The processes of a job. Times are in seconds since its start, and include the cost of tracing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Times are in seconds since the start of the job.
+#[derive(Clone, Debug, Default)]
 pub struct Timeline {
-    /// Each execution of a program.
+    /// The job's time in equal columns, and what each went to.
+    pub columns: Vec<ByKind>,
+    /// The length of a column.
+    pub column_seconds: f64,
+    /// The different command lines. This and the rest are kept only if they were asked for.
     pub commands: Vec<Command>,
-    /// A process has one row from its fork, and another for each program that it executes.
+    /// One for each program that each process ran, in the order of their starts.
     pub rows: Vec<Row>,
     /// From when the job had too many rows or spans for more to be kept.
     pub incomplete_from: Option<f64>,
-    #[serde(skip)]
-    spans: usize,
-    #[serde(skip)]
-    line_bytes: usize,
 }
 
-/// One execution of a program.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A command line.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Command {
     /// The program's name, or its script's.
     pub program: String,
-    /// Its words, quoted for a shell. A long line is cut, and in a very large job it is empty.
+    /// That and its subcommand, or if whole lines were asked for, its words.
     pub line: String,
 }
 
 /// The time that one process spent in one program.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Row {
     /// The process's id.
     pub process: i32,
-    /// Its parent's id, or 0 for the job's first process.
+    /// Its parent's id, or 0 if that is no part of the job.
     pub parent: i32,
     /// A position in [`Timeline::commands`].
     pub command: usize,
@@ -45,59 +48,133 @@ pub struct Row {
     pub start: f64,
     /// When it ended, or executed another.
     pub end: f64,
-    /// In order, and never overlapping. Between them it waited for its children.
+    /// Its share of the job's wall-clock time.
+    pub seconds: f64,
+    /// In order, and never overlapping. Between them it waited for the rest of the job.
     pub spans: Vec<Span>,
 }
 
-/// A stretch of work, or of one cost.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// A stretch of one kind of time.
+#[derive(Clone, Copy, Debug)]
 pub struct Span {
     /// When it began.
     pub start: f64,
     /// When it ended.
     pub end: f64,
-    /// `None` for the process's own work.
-    pub cost: Option<Kind>,
+    /// What it went to.
+    pub kind: TimeKind,
 }
 
-impl Timeline {
-    pub(crate) fn add_command(&mut self, mut command: Command) -> Option<usize> {
-        self.line_bytes += command.line.len() + command.program.len();
-        if self.line_bytes > MOST_LINE_BYTES {
-            command.line = String::new();
+/// A timeline in the making.
+#[derive(Default)]
+pub(crate) struct Drawing {
+    timeline: Timeline,
+    has_whole_lines: bool,
+    positions: HashMap<Command, usize>,
+    /// The row of each living process, and whether it has yet to execute anything.
+    living: HashMap<ProcessId, (usize, bool)>,
+    spans: usize,
+    line_bytes: usize,
+}
+
+impl Drawing {
+    pub fn new(has_whole_lines: bool) -> Self {
+        let mut drawing = Self { has_whole_lines, ..Self::default() };
+        drawing.command(&Program::named(b""));
+        drawing
+    }
+
+    pub fn start(&mut self, process: ProcessId, parent: ProcessId, time: f64) {
+        let command =
+            self.living.get(&parent).map_or(0, |&(row, _)| self.timeline.rows[row].command);
+        self.add_row(process, parent, command, time, true);
+    }
+
+    pub fn execute(&mut self, process: ProcessId, program: &Program, time: f64) {
+        let Some((row, is_fork)) = self.living.remove(&process) else { return };
+        let command = self.command(program);
+        let old = &mut self.timeline.rows[row];
+        // The moment between a fork and its exec is not worth a row.
+        if is_fork && old.spans.is_empty() {
+            old.command = command;
+            self.living.insert(process, (row, false));
+        } else {
+            old.end = old.end.max(time);
+            let parent = old.parent;
+            let start = old.end;
+            self.add_row(process, parent, command, start, false);
         }
-        (self.rows.len() < MOST_ROWS).then(|| {
-            self.commands.push(command);
-            self.commands.len() - 1
+    }
+
+    pub fn exit(&mut self, process: ProcessId, time: f64) {
+        if let Some((row, _)) = self.living.remove(&process) {
+            let row = &mut self.timeline.rows[row];
+            row.end = row.end.max(time);
+        }
+    }
+
+    /// Of several threads in one interval, the first one shows.
+    pub fn spend(&mut self, process: ProcessId, interval: &Range<f64>, kind: TimeKind, share: f64) {
+        let Some(&(row, _)) = self.living.get(&process) else { return };
+        let row = &mut self.timeline.rows[row];
+        row.seconds += share;
+        let start = interval.start.max(row.end);
+        let end = interval.end;
+        match row.spans.last_mut() {
+            _ if start >= end => return,
+            Some(last) if last.kind == kind && last.end == start => last.end = end,
+            _ if self.spans >= MOST_SPANS => _ = self.timeline.incomplete_from.get_or_insert(start),
+            _ => {
+                // Most rows have one at most.
+                row.spans.reserve_exact(usize::from(row.spans.is_empty()));
+                row.spans.push(Span { start, end, kind });
+                self.spans += 1;
+            }
+        }
+        row.end = end;
+    }
+
+    pub fn finish(mut self) -> Timeline {
+        self.timeline
+            .rows
+            .sort_unstable_by(|a, b| a.start.total_cmp(&b.start).then(a.end.total_cmp(&b.end)));
+        self.timeline
+    }
+
+    fn command(&mut self, program: &Program) -> usize {
+        let has_room = self.line_bytes < MOST_LINE_BYTES;
+        let line =
+            if self.has_whole_lines && has_room { program.whole_line() } else { program.label() };
+        let command = Command { program: program.name.clone(), line };
+        *self.positions.entry(command).or_insert_with_key(|command| {
+            self.line_bytes += command.line.len();
+            self.timeline.commands.push(command.clone());
+            self.timeline.commands.len() - 1
         })
     }
 
-    pub(crate) fn add_row(
+    fn add_row(
         &mut self,
-        process: i32,
-        parent: i32,
-        command: Option<usize>,
+        process: ProcessId,
+        parent: ProcessId,
+        command: usize,
         start: f64,
-    ) -> Option<usize> {
-        let Some(command) = command.filter(|_| self.rows.len() < MOST_ROWS) else {
-            self.incomplete_from.get_or_insert(start);
-            return None;
-        };
-        self.rows.push(Row { process, parent, command, start, end: start, spans: Vec::new() });
-        Some(self.rows.len() - 1)
-    }
-
-    /// Spans must come in the order of their starts. Where threads overlap, the first one shows.
-    pub(crate) fn add_span(&mut self, row: usize, mut span: Span) {
-        let spans = &mut self.rows[row].spans;
-        span.start = span.start.max(spans.last().map_or(0.0, |last| last.end));
-        if self.spans >= MOST_SPANS {
-            self.incomplete_from.get_or_insert(span.start);
-        } else if span.start < span.end {
-            // Most rows have one.
-            spans.reserve_exact(usize::from(spans.is_empty()));
-            spans.push(span);
-            self.spans += 1;
+        is_fork: bool,
+    ) {
+        let rows = &mut self.timeline.rows;
+        if rows.len() >= MOST_ROWS {
+            self.timeline.incomplete_from.get_or_insert(start);
+            return;
         }
+        self.living.insert(process, (rows.len(), is_fork));
+        rows.push(Row {
+            process,
+            parent,
+            command,
+            start,
+            end: start,
+            seconds: 0.0,
+            spans: Vec::new(),
+        });
     }
 }

@@ -29,3 +29,9 @@ pub fn counted(count: u64, noun: &str) -> String {
     };
     format!("{} {noun}{ending}", number(count))
 }
+
+/// A number of cores, which may be a fraction.
+pub fn cores(count: f64) -> String {
+    let count = (count * 100.0).round() / 100.0;
+    format!("{count} core{}", if count == 1.0 { "" } else { "s" })
+}

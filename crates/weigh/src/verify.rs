@@ -10,8 +10,8 @@ use unladen_job::Launch;
 use unladen_sys::signal;
 
 use crate::compare::{Comparison, Trial};
-use crate::scale::Weighing;
 use crate::units::seconds;
+use crate::weighing::Weighing;
 
 impl Weighing {
     /// Has `compare` try the plan, in a process of its own, and fills in `comparison`.
@@ -26,13 +26,14 @@ impl Weighing {
         const ATTEMPT: &str = "cannot verify the plan";
         let mut result =
             File::from(memfd_create("comparison", MemfdFlags::CLOEXEC).context(ATTEMPT)?);
-        let scale = &self.launch.scale;
-        let mut trial = Trial::new(self.plan.clone(), scale.command.clone());
-        trial.plan.keeps_environment = scale.keeps_environment;
+        let launch = self.launch.as_mut().ok_or("we did not start the job").context(ATTEMPT)?;
+        let job = &launch.job;
+        let mut trial = Trial::new(self.plan.clone(), job.command.clone());
+        trial.plan.keeps_environment = job.keeps_environment;
         trial.runs = runs;
-        trial.prepare.clone_from(&scale.prepare);
+        trial.prepare.clone_from(&job.prepare);
 
-        let directory = self.launch.directory.as_deref().unwrap_or("".as_ref());
+        let directory = launch.directory.as_deref().unwrap_or("".as_ref());
         std::env::set_current_dir(directory).advise(ATTEMPT, "keep the working directory")?;
         if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]
             .into_iter()
@@ -41,8 +42,8 @@ impl Weighing {
             self.notices.push("interrupted, so nothing was verified".into());
             return Ok(());
         }
-        self.launch.signals.restore();
-        self.launch.report = Launch::function(&|| {
+        launch.signals.restore();
+        launch.report = Launch::function(&|| {
             let saved =
                 compare(&trial).map(|comparison| serde_json::to_writer(&result, &comparison));
             match saved.map(|written| written.context(ATTEMPT)) {
@@ -51,7 +52,7 @@ impl Weighing {
                 Err(status) => std::process::exit(status.into()),
             }
         })?;
-        if !self.launch.report.status().success() {
+        if !launch.report.status().success() {
             return Ok(());
         }
         result.rewind().context(ATTEMPT)?;
@@ -62,7 +63,7 @@ impl Weighing {
                 .push(format!("nothing was verified: {difference}; reset the job with --prepare"));
             return Ok(());
         }
-        // Neither tracing nor an error in the estimate explains so great a difference.
+        // No error in the estimate explains so great a difference.
         if comparison.baseline_seconds
             < f64::max(self.seconds / 10.0, self.likely_saving_seconds / 4.0)
         {

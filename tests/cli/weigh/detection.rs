@@ -2,38 +2,37 @@
 
 use serde_json::json;
 
-use super::{finding, text};
+use super::{PERF, finding, text};
 use crate::flushes::{C_32_BIT, STATIC_C};
 use crate::harness::Need::{Other, Root, Tool};
 use crate::harness::{PYTHON, cases};
 use crate::privileges::SUDOERS;
 use crate::sweeps::ROOM;
 
-const WEIGH: &str = "unladen weigh --json report --";
+const WEIGH: &str = "unladen weigh --command-lines --json report --";
 
 cases! {
-    #[needs(Root, ROOM, Tool("rpmbuild"), Tool("busybox"))]
+    #[needs(PERF, ROOM, Tool("rpmbuild"), Tool("busybox"))]
     fn rpm_sweeps_before_each_scriptlet_until_the_remedy_is_pasted(sh: &Shell) {
         let weigh = format!("rm -rf system; cp -a root system; ulimit -n 4096; {WEIGH}");
         let install = "rpm --root $PWD/system --nodeps -i rpms/*";
         sh.prints(&format!("$FIXTURES/make-rpms . 5; {weigh} {install}"), "")
-            .says("fcntl on 4,096 descriptors, upward")
-            .says("at a container's limit of 1,073,741,816");
+            .says("fcntl on 4,096 descriptors, upward");
         let sweep = finding(sh, "sweep", "rpm");
         assert_eq!(sweep["count"], 10);
-        assert!(finding(sh, "flush", "rpm")["directories"].to_string().contains("/work/system"));
+        assert_eq!(sweep["at_limits"][1]["limit"], 1_073_741_816);
 
         sh.prints(&format!("{weigh} {}", text(&sweep["remedy"])), "");
         assert!(text(&finding(sh, "sweep", "rpm")["evidence"]).contains("1,024 descriptors"));
     }
 
-    #[needs(ROOM, Tool("lsof"))]
+    #[needs(PERF, ROOM, Tool("lsof"))]
     fn lsof_sweeps_with_close(sh: &Shell) {
         sh.prints(&format!("ulimit -n 4096; {WEIGH} lsof -n -p $$ >/dev/null"), "").says("close on 4,096");
         assert_eq!(finding(sh, "sweep", "lsof")["at_limits"][0]["limit"], 1_048_576);
     }
 
-    #[needs(Root, ROOM, STATIC_C, C_32_BIT)]
+    #[needs(PERF, ROOM, STATIC_C, C_32_BIT)]
     fn threads_of_static_and_32_bit_programs_are_followed_into_a_chroot(sh: &Shell) {
         for width in ["", "-m32"] {
             sh.prints(&format!("mkdir -p root/data; cc {width} -static -pthread -o root/any $FIXTURES/costs.c"), "");
@@ -43,31 +42,29 @@ cases! {
                 assert!(text(&finding(sh, "sweep", "any")["remedy"]).contains("--short-sweeps=any"));
             }
             weigh("flush /data/file");
-            let directory = &finding(sh, "flush", "any")["directories"][0];
-            assert!(text(&directory["path"]).ends_with("/work/root/data") && directory["count"] == 3);
-            weigh("dump -");
-            assert_eq!(finding(sh, "interface-dump", "any")["count"], 2, "{width}");
+            assert_eq!(finding(sh, "flush", "any")["count"], 3, "{width}");
         }
     }
 
-    #[needs(ROOM, PYTHON)]
+    #[needs(PERF, ROOM, PYTHON)]
     fn a_script_is_named_and_closing_open_descriptors_is_no_sweep(sh: &Shell) {
         let script = "import os, sys\n\
             opened = [os.dup(0) for _ in range(int(sys.argv[1]))]\n\
             for number in opened or range(3, os.sysconf('SC_OPEN_MAX')):\n \
                 try: os.close(number)\n \
-                except OSError: pass";
+                except OSError: pass\n\
+            __import__('time').sleep(0.2)";
         sh.prints(&format!("echo \"{script}\" >tool.py; ulimit -n 4096; {WEIGH} python3 tool.py 0"), "");
         assert_eq!(finding(sh, "sweep", "tool.py")["count"], 1);
         sh.prints(&format!("ulimit -n 4096; {WEIGH} python3 tool.py 4000"), "");
-        assert_eq!(sh.json("report")["findings"], json!([]));
+        assert!(!sh.json("report").to_string().contains("\"sweep\""));
     }
 
-    #[needs(Tool("sqlite3"), Tool("strace"))]
+    #[needs(PERF, Tool("sqlite3"), Tool("strace"))]
     fn sqlite_has_as_many_flushes_as_strace_counts(sh: &Shell) {
         sh.prints(
             &format!(
-                "{{ echo 'create table t (n);'; seq -f 'insert into t values (%g);' 50; }} >sql; mkdir a b
+                "{{ echo 'create table t (n);'; seq -f 'insert into t values (%g);' 300; }} >sql; mkdir a b
                 strace -qo calls -e fsync,fdatasync sqlite3 a/db '.read sql'; grep -c sync calls >count
                 {WEIGH} sqlite3 b/db '.read sql'"
             ),
@@ -76,28 +73,28 @@ cases! {
         let flush = finding(sh, "flush", "sqlite3");
         assert_eq!(flush["count"], sh.json("count"));
         assert!(text(&flush["directories"][0]["path"]).ends_with("/work/b"));
-        assert_eq!(flush["remedy"], "unladen run --flush defer -- sqlite3 b/db '.read sql'");
+        assert_eq!(flush["directories"][0]["count"], flush["count"]);
     }
 
-    #[needs(Root, Tool("sudo"))]
-    fn sudo_works_and_dumps_interfaces_until_the_remedy_is_pasted(sh: &Shell) {
-        let weigh = "unladen weigh --user nobody --json report -- sh -c 'sudo -n id -u; sudo -n id -u'";
-        sh.prints(&format!("{SUDOERS}; {weigh}"), "0 0");
+    #[needs(PERF, Tool("sudo"))]
+    fn sudo_dumps_interfaces_until_the_remedy_is_pasted(sh: &Shell) {
+        let weigh = "unladen weigh --json report -- sh -c 'sudo -n sleep 0.1; sudo -n sleep 0.1'";
+        sh.prints(&format!("{SUDOERS}; echo 'root ALL = ALL' >>/etc/sudoers; {weigh}"), "");
         assert_eq!(finding(sh, "wrapper", "sudo")["count"], 2);
         let dump = finding(sh, "interface-dump", "sudo");
         assert_eq!(dump["count"], 2);
         assert_eq!(sh.json("report")["notices"], json!([]));
 
         let remedy = text(&dump["remedy"]);
-        sh.prints(&format!("{SUDOERS}; echo 'root ALL = ALL' >>/etc/sudoers; {remedy} >&2; {weigh}"), "0 0");
+        sh.prints(&format!("{SUDOERS}; echo 'root ALL = ALL' >>/etc/sudoers; {remedy} >&2; {weigh}"), "");
         assert!(!sh.json("report").to_string().contains("interface-dump"));
     }
 
-    #[needs(Root, Tool("sudo"), Tool("oslo-rootwrap"))]
+    #[needs(PERF, Tool("sudo"), Tool("oslo-rootwrap"))]
     fn rootwrap_is_the_costliest_part_of_an_agent(sh: &Shell) {
         let agent = "python3 $FIXTURES/rootwrap_agent.py";
         let weigh = format!("{SUDOERS}; echo 'root ALL = ALL' >>/etc/sudoers; {WEIGH} {agent}");
-        sh.prints(&format!("{weigh} fork 3 >/dev/null"), "").says("The listed fixes would save");
+        sh.prints(&format!("{weigh} fork 3 >/dev/null"), "").says("The first fix would save");
         let rootwrap = finding(sh, "wrapper", "oslo-rootwrap");
         assert_eq!(sh.json("report")["findings"][0], rootwrap);
         assert_eq!((&rootwrap["count"], &finding(sh, "wrapper", "sudo")["count"]), (&json!(3), &json!(3)));
@@ -107,27 +104,13 @@ cases! {
         assert!(!sh.json("report")["findings"].to_string().contains("\"program\":\"oslo-rootwrap"));
     }
 
-    fn a_shim_and_an_unknown_wrapper_are_known_by_what_they_do(sh: &Shell) {
-        sh.prints(
-            &format!(
-                r#"mkdir shims; printf '#!/bin/sh\nexec /usr/bin/id "$@"\n' >shims/id
-                printf '#!/bin/sh\nshift; "$@"\n' >odd; chmod +x odd shims/id
-                PATH=$PWD/shims:$PATH {WEIGH} sh -c 'id -u; id -g' >/dev/null"#
-            ),
-            "",
-        );
-        assert!(text(&finding(sh, "wrapper", "id")["remedy"]).starts_with("PATH=/usr/bin:$PATH sh -c"));
-        sh.prints(&format!("{WEIGH} ./odd how /bin/echo it"), "it");
-        assert_eq!(finding(sh, "wrapper", "odd")["count"], 1);
-    }
-
-    #[needs(PYTHON)]
+    #[needs(PERF, PYTHON)]
     fn a_remedy_keeps_a_virtualenv_and_a_launchers_words(sh: &Shell) {
         sh.prints(
             &format!(
-                r#"python3 -m venv --without-pip venv; printf '#!/usr/bin/env python3\n' >tool
+                r#"python3 -m venv --without-pip venv; printf '#!/usr/bin/env python3\nimport time; time.sleep(0.1)\n' >tool
                 printf '#!/bin/sh\nexec grep -F "$@"\n' >search; chmod +x tool search
-                PATH=venv/bin:$PATH {WEIGH} sh -c './tool; ./search -q env tool'"#
+                PATH=venv/bin:$PATH {WEIGH} sh -c 'for n in 1 2 3; do ./tool; sleep 0.1 | ./search env || :; done'"#
             ),
             "",
         );
@@ -135,26 +118,84 @@ cases! {
         assert_eq!(finding(sh, "wrapper", "search")["remedy"], "grep -F");
     }
 
-    #[needs(Tool("ip"))]
-    fn asking_about_one_interface_is_no_dump(sh: &Shell) {
-        sh.prints(&format!("{WEIGH} sh -c 'ip address; ip address show dev lo' >/dev/null"), "");
-        assert_eq!(finding(sh, "interface-dump", "ip")["count"], 1);
-    }
-
-    #[needs(Other("a C compiler and make", "command -v cc make"))]
-    fn a_compilation_has_nothing_to_gain(sh: &Shell) {
-        sh.prints(
-            &format!("cp $FIXTURES/{{costs,probe}}.c .; {WEIGH} make -sj2 costs.o probe 2>said; tail -n1 said"),
-            "There is nothing to gain",
-        );
-        let report = sh.json("report");
-        assert_eq!((&report["findings"], &report["run"]), (&json!([]), &json!(null)));
-    }
-
+    #[needs(PERF)]
     fn signals_are_counted(sh: &Shell) {
         sh.prints(&format!("{WEIGH} sh -c 'trap : USR1; for n in 1 2 3; do kill -USR1 $$; done'"), "")
             .says("1 process and 3 signals (SIGUSR1)");
         let expected = json!({"total": 3, "by_name": {"SIGUSR1": 3}, "by_program": {"sh": 3}});
         assert_eq!(sh.json("report")["signals"], expected);
+    }
+
+    #[needs(PERF)]
+    fn a_shim_and_an_unknown_wrapper_are_known_by_what_they_do(sh: &Shell) {
+        sh.passes(&format!(
+            r#"mkdir shims; printf '#!/bin/sh\nexec /usr/bin/sleep "$@"\n' >shims/sleep
+            printf '#!/bin/sh\nshift; "$@"\n' >odd; chmod +x odd shims/sleep
+            PATH=$PWD/shims:$PATH {WEIGH} sh -c 'sleep 0.1; sleep 0.1; sleep 0.1'"#
+        ));
+        assert!(text(&finding(sh, "wrapper", "sleep")["remedy"]).starts_with("PATH=/usr/bin:$PATH sh -c"));
+        sh.passes(&format!("{WEIGH} ./odd how /bin/sleep 0.1"));
+        let once = finding(sh, "wrapper", "odd");
+        assert_eq!((&once["count"], &once["remedy"]), (&json!(1), &json!(null)));
+    }
+
+    #[needs(Root, Tool("ip"))]
+    fn a_long_listing_of_interfaces_is_a_dump_with_either_source(sh: &Shell) {
+        for options in ["", "--source proc"] {
+            sh.passes(&format!(
+                r#"unshare -n sh -ec 'seq -f "link add a%g type veth" 500 | ip -b -
+                unladen weigh {options} --json report -- sh -c "for n in \$(seq 20); do ip link >/dev/null; done"'"#
+            ));
+            assert!(finding(sh, "interface-dump", "ip")["seconds"].as_f64() > Some(0.0));
+        }
+    }
+
+    #[needs(Other("a C compiler and make", "command -v cc make"))]
+    fn a_compilation_gets_no_plan(sh: &Shell) {
+        sh.passes(&format!("cp $FIXTURES/{{costs,probe}}.c .; {WEIGH} make -sj2 costs.o probe"));
+        assert_eq!(sh.json("report")["run"], json!(null));
+    }
+
+    #[needs(Root, PYTHON)]
+    fn synchronous_writes_and_mappings_are_flushes_that_scratch_cures(sh: &Shell) {
+        let mapping = "import mmap; f = open('d/f', 'r+b'); m = mmap.mmap(f.fileno(), 4096)\n\
+            for n in range(2000): m[0] = n % 256; m.flush()";
+        for (program, job) in [("dd", "dd if=/dev/zero of=d/f count=2000 oflag=dsync".into()), ("python3", format!("python3 -c \"{mapping}\""))] {
+            sh.passes(&format!("mkdir -p d; sleep 0.1; {WEIGH} {job}"));
+            let remedy = finding(sh, "flush", program)["remedy"].clone();
+            assert!(text(&remedy).starts_with("unladen run --scratch") && text(&remedy).contains("/work/d,"), "{remedy}");
+            sh.passes(text(&remedy));
+        }
+    }
+
+    #[needs(PYTHON)]
+    fn a_program_that_handles_signals_while_it_flushes_is_not_told_to_defer(sh: &Shell) {
+        let job = "import os, signal as s; s.signal(s.SIGALRM, lambda *_: 0); s.setitimer(0, 0.002, 0.002); f = os.open('f', 66)\n\
+            for _ in range(1500): os.pwrite(f, b'x', 0); os.fsync(f)\n\
+            s.setitimer(0, 0)";
+        for options in ["", "--source proc"] {
+            sh.passes(&format!("unladen weigh {options} --json report -- python3 -c \"{job}\""));
+            assert!(finding(sh, "flush", "python3").is_object() && !sh.json("report").to_string().contains("--flush defer"));
+        }
+    }
+
+    #[needs(PERF, ROOM, PYTHON)]
+    fn a_sweep_by_poll_is_seen(sh: &Shell) {
+        let job = "import resource, select; resource.getrlimit(resource.RLIMIT_NOFILE); p = select.poll()\n\
+            for n in range(3, 1024): p.register(n)\n\
+            for _ in range(3000): p.poll(0)";
+        sh.passes(&format!("ulimit -n 4096; {WEIGH} python3 -c \"{job}\""));
+        assert!(text(&finding(sh, "sweep", "python3")["evidence"]).starts_with("calls poll"));
+    }
+
+    #[needs(Tool("mandb"))]
+    fn mandb_is_a_trigger(sh: &Shell) {
+        sh.passes(&format!(
+            r#"mkdir -p m/man1 c; echo "MANDB_MAP $PWD/m $PWD/c" >conf
+            for n in {{1..2000}}; do printf '.TH P 1\n.SH NAME\np%d \\- a page\n' $n >m/man1/p$n.1; done
+            {WEIGH} mandb -C conf -q $PWD/m"#
+        ))
+        .says("The first fix would save");
+        assert_eq!(sh.json("report")["findings"][0], finding(sh, "trigger", "mandb"));
     }
 }

@@ -1,8 +1,8 @@
-//! The job behaves as under `run`, whoever traces it and wherever.
+//! The job behaves as under `run`, whoever watches it and wherever.
 
-use super::{finding, text};
+use super::{PERF, finding, text, time};
 use crate::docker::IMAGE;
-use crate::harness::Need::{Docker, Other, Root, Tool};
+use crate::harness::Need::{Docker, Other, Tool};
 use crate::harness::{PYTHON, cases};
 use crate::launcher::INHERITED_STATE;
 use crate::sweeps::GUEST;
@@ -16,7 +16,6 @@ cases! {
         let job = "bash -c 'cat; flush f; exit 42'";
         sh.prints(&format!("echo in | status unladen weigh --json report -- {job}"), "in ok 42").says("failed");
         assert_eq!(sh.json("report")["exit"]["code"], 42);
-        assert_eq!(finding(sh, "flush", "dd")["count"], 1);
         sh.prints("status unladen weigh -- ./absent", "127").says("./absent");
         sh.prints("status unladen weigh -- ./f", "126").says("./f");
     }
@@ -46,26 +45,16 @@ cases! {
     fn ctrl_c_gives_the_report_so_far(sh: &Shell) {
         sh.prints(
             "set -m; unladen weigh --verify --json report --html page -- bash -c 'flush f; echo $$ >pid; exec sleep 600' &
-            await asleep pid; kill -INT -- -$!; status wait $!; test -s page",
+            await asleep pid; sleep 0.3; kill -INT -- -$!; status wait $!; test -s page",
             "ok 130",
         )
         .says("until then")
         .says("not run again");
         assert_eq!(sh.json("report")["exit"]["signal"], 2);
-        assert_eq!(finding(sh, "flush", "dd")["count"], 1);
+        assert!(time(sh, "sleep", "sleep") > 0.0);
     }
 
-    fn a_daemon_keeps_working_holds_nothing_up_and_is_the_last_to_need_the_tracer(sh: &Shell) {
-        sh.prints(
-            r#"mkfifo go
-            daemon='exec </dev/null >log 2>&1 9>&-; cat go; flush f; grep -oP "TracerPid:\s\K.*" /proc/self/status >tracer'
-            unladen weigh -- bash -c "($daemon) &" 2>&1 9>&1 | cat >&2
-            echo late >go; await test -s tracer; cat log; await gone $(<tracer)"#,
-            "late ok",
-        );
-    }
-
-    #[needs(PYTHON)]
+    #[needs(PERF, PYTHON)]
     fn a_thread_may_execute_a_program_and_children_may_be_killed_at_birth(sh: &Shell) {
         let job = "import os, threading\n\
             for _ in range(200):\n \
@@ -77,8 +66,8 @@ cases! {
         assert_eq!(finding(sh, "flush", "sync")["count"], 1);
     }
 
-    #[needs(PYTHON)]
-    fn no_stop_is_missed_among_thousands_of_threads(sh: &Shell) {
+    #[needs(PERF, PYTHON)]
+    fn no_flush_is_missed_among_thousands_of_threads(sh: &Shell) {
         let job = "import os, threading as t\n\
             t.stack_size(1 << 17); file = os.open('.', 0); all_here = t.Barrier(2000)\n\
             for _ in range(2000): t.Thread(target=lambda: (all_here.wait(), os.fsync(file))).start()";
@@ -86,77 +75,87 @@ cases! {
         assert_eq!(finding(sh, "flush", "python3")["count"], 2000);
     }
 
-    #[needs(Root, PYTHON)]
-    fn the_first_process_of_a_namespace_can_crash(sh: &Shell) {
-        for crash in ["ctypes.string_at(0)", "threading.Thread(target=ctypes.string_at, args=[0]).start()"] {
-            let job = format!("unshare -pf --kill-child python3 -c 'import ctypes, threading; {crash}'");
-            sh.prints(&format!("ulimit -c 0; status unladen weigh -- {job}"), "139");
-        }
-    }
-
-    #[needs(Other("LeakSanitizer", "cc -fsanitize=leak -o /dev/null $FIXTURES/probe.c"))]
-    fn a_program_that_checks_for_leaks_is_named(sh: &Shell) {
-        sh.prints("cc -fsanitize=leak -o leaks $FIXTURES/probe.c; unladen weigh -- ./leaks limit >/dev/null || :", "")
-            .says("could not trace: leaks");
-    }
-
     fn the_callers_limit_on_file_sizes_does_not_cost_the_report(sh: &Shell) {
-        sh.prints("ulimit -f 0; unladen weigh -- true", "").says("nothing to gain");
-    }
-
-    #[needs(Root)]
-    fn an_ordinary_user_hears_that_setuid_programs_gain_nothing(sh: &Shell) {
-        sh.prints("cp /usr/bin/id .; chmod 4755 id; ordinary unladen weigh --json report -- bash -c './id -u; flush f'", "65534 ok")
-            .says("cannot gain privilege")
-            .says("without their privilege: id");
-        assert!(text(&finding(sh, "flush", "dd")["directories"][0]["path"]).ends_with("/work"));
-        sh.prints("unladen weigh --user nobody -- ./id -u 2>said; status grep privilege said", "0 1");
-    }
-
-    #[needs(Tool("strace"))]
-    fn two_tracers_are_explained_either_way_round(sh: &Shell) {
-        sh.refuses("strace -fo /dev/null unladen weigh").says("traced already");
-        sh.prints("status unladen weigh -- strace -o /dev/null true", "1").says("could not trace: strace");
+        sh.prints("ulimit -f 0; unladen weigh -- true", "").says("The job took");
     }
 
     fn a_plan_applies_inside_and_is_pointed_out_outside(sh: &Shell) {
         sh.prints("unladen weigh --json report -- unladen run -q --fast -- bash -c 'flush f'", "ok");
-        assert!(!sh.json("report")["findings"].to_string().contains("\"flush\""));
+        assert!(sh.json("report")["run"].is_null());
         sh.prints("unladen run -q --fast -- unladen weigh -- bash -c 'flush f'", "ok").says("outer run");
     }
 
-    #[needs(GUEST, Tool("lsof"))]
-    fn in_the_guest_yama_is_met_or_explained_and_an_endless_sweep_is_reported(sh: &Shell) {
+    fn a_daemon_keeps_working_and_holds_nothing_up(sh: &Shell) {
         sh.prints(
+            r#"mkfifo go
+            unladen weigh -- bash -c '(exec </dev/null >log 2>&1 9>&-; cat go; flush f) &' 2>&1 9>&1 | cat >&2
+            echo late >go; await grep -q ok log; cat log"#,
+            "late ok",
+        );
+    }
+
+    fn the_job_has_no_tracer_no_filter_and_the_same_groups(sh: &Shell) {
+        sh.passes(
+            r#"look='grep -E "^(TracerPid|Seccomp|NoNewPrivs)" /proc/self/status; cat /proc/self/cgroup; nice'
+            expect 'what the job sees of itself' "$(sh -c "$look")" "$(unladen weigh -- sh -c "$look")""#,
+        );
+    }
+
+    #[needs(PYTHON)]
+    fn a_blocked_write_is_not_cut_short_when_a_child_ends(sh: &Shell) {
+        let job = "import subprocess; child = subprocess.Popen(['sleep', '0.3']); print('x' * 999_999); child.wait()";
+        sh.prints(&format!("unladen weigh -- python3 -uc \"{job}\" | (sleep 1; wc -c)"), "1000000");
+    }
+
+    #[needs(Tool("strace"), Other("LeakSanitizer", "cc -fsanitize=leak -o /dev/null $FIXTURES/probe.c"))]
+    fn tracers_and_sanitizers_work_either_way_round(sh: &Shell) {
+        sh.passes(
+            "cc -fsanitize=leak -o leaks $FIXTURES/probe.c; unladen weigh -- ./leaks limit >/dev/null
+            unladen weigh -- strace -o /dev/null true; strace -fo /dev/null unladen weigh -- true",
+        );
+    }
+
+    #[needs(PERF)]
+    fn a_setuid_program_gains_its_privilege_and_root_still_follows_it(sh: &Shell) {
+        sh.passes(
+            r#"cp /usr/bin/env .; chmod 4755 env
+            expect 'for an ordinary user' 0 "$(ordinary unladen weigh -- ./env id -u)"
+            unladen weigh --user nobody --json report -- ./env sh -pc 'sleep 0.3; sync .; sync .'"#,
+        );
+        assert_eq!(finding(sh, "flush", "sync")["count"], 2);
+    }
+
+    fn a_job_with_more_threads_than_we_have_descriptors_is_weighed(sh: &Shell) {
+        sh.passes("ulimit -n 80; unladen weigh --json report -- sh -c 'for n in $(seq 60); do sleep 1 & done; wait'");
+        assert!(time(sh, "sleep", "sleep") > 0.4);
+    }
+
+    #[needs(GUEST, Tool("lsof"))]
+    fn in_the_guest_yama_is_no_obstacle_and_a_huge_limit_is_pointed_out(sh: &Shell) {
+        sh.passes(
             r#"IN_GUEST_TIMEOUT=150 $PROJECT/tools/in-guest sh -c '
                 for scope in 1 2; do
                     echo $scope >/proc/sys/kernel/yama/ptrace_scope
-                    setpriv --reuid 65534 unladen weigh -- echo ran at $scope >&2
+                    setpriv --reuid 65534 unladen weigh -- sleep 2 2>&1 | grep -q "^ 1  sleep" && echo saw it at $scope >&2
                 done
                 echo 1073741816 >/proc/sys/fs/nr_open; ulimit -n 1073741816
+                unladen weigh --source proc -- timeout 5 lsof -p 1 2>&1 | grep -q "sweep  *lsof" && echo inferred it >&2
                 unladen weigh --json - -- timeout 5 lsof -p 1; true
             ' >report"#,
-            "",
         )
-        .says("ran at 1")
-        .says("set the sysctl kernel.yama.ptrace_scope to 1");
+        .says("saw it at 1")
+        .says("saw it at 2")
+        .says("inferred it")
+        .says("try unladen run --nofile auto");
         assert!(text(&finding(sh, "sweep", "lsof")["remedy"]).contains("--short-sweeps"));
     }
 
     #[needs(Docker, Tool("busybox"))]
     fn it_works_as_pid_1_of_a_default_container(sh: &Shell) {
-        let job = "sh -c 'echo >/tmp/f; busybox sync /tmp/f; exit 3'";
         for (options, user) in [("", ""), ("-u1234", ""), ("", "--user builder")] {
-            let script = format!("{IMAGE} {IN_DOCKER}; options={options}; weigh {user} --json - -- {job} >report || echo $?");
-            sh.prints(&format!("rm -rf root; {script}"), "3").says("cannot gain privilege");
-            assert_eq!(finding(sh, "flush", "sync")["directories"][0]["path"], "/tmp", "{options}{user}");
+            let weigh = format!("weigh {user} --json - -- sh -c 'sleep 0.5; exit 3' >report || echo $?");
+            sh.prints(&format!("rm -rf root; {IMAGE} {IN_DOCKER}; options={options}; {weigh}"), "3").says("/proc alone");
+            assert!(time(sh, "sleep", "sleep") + time(sh, "sleep", "sh") > 0.3, "{options}{user}");
         }
-    }
-
-    #[needs(Docker, Tool("busybox"))]
-    fn where_tracing_is_forbidden_the_error_says_what_to_allow(sh: &Shell) {
-        let profile = r#"{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["ptrace"], "action": "SCMP_ACT_ERRNO"}]}"#;
-        let set_up = format!("{IMAGE} {IN_DOCKER}; echo '{profile}' >profile; options='--security-opt seccomp=profile'");
-        sh.prints(&format!("{set_up}; status weigh -- id -u"), "125").says("allow the ptrace call");
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{finding, text};
+use super::{PERF, finding, text, time};
 use crate::harness::Need::{self, Other, Tool};
 use crate::harness::cases;
 use crate::sweeps::ROOM;
@@ -20,22 +20,11 @@ fn hostile_job() -> String {
     let name = HOSTILE_NAME.replace('\'', r"'\''");
     format!(
         r#"name='{name}'; mkdir "d$name"; cc -pthread -o "$name" $FIXTURES/costs.c; ulimit -n 4096
-        unladen weigh {ALL} -- sh -c '"./$0" close up; "./$0" flush "d$0/f"' "$name" $'</code><script>\xff```' 2>said"#
+        unladen weigh --command-lines {ALL} -- sh -c 'for n in $(seq 20); do "./$0" close up; done; "./$0" flush "d$0/f"' "$name" $'</code><script>\xff```' 2>said"#
     )
 }
 
 cases! {
-    fn the_json_has_the_promised_keys_and_is_alone_on_standard_output(sh: &Shell) {
-        sh.prints("unladen weigh --json - -- nice sync . >report", "");
-        let report = sh.json("report");
-        assert_eq!((&report["schema"], &report["processes"]), (&json!(1), &json!(1)));
-        let findings = report["findings"].as_array().unwrap();
-        assert!(findings.len() == 2 && findings[0]["seconds"].as_f64() >= findings[1]["seconds"].as_f64());
-        for one in [finding(sh, "flush", "sync"), finding(sh, "wrapper", "nice")] {
-            assert!(one["count"] == 1 && one["likely_saving_seconds"].is_f64() && one["remedy"].is_string());
-        }
-    }
-
     fn a_file_that_cannot_be_written_is_refused_before_the_job(sh: &Shell) {
         for option in ["--json", "--markdown", "--html", "--trace", "--write-plan"] {
             sh.refuses(&format!("unladen weigh {option} absent/file")).says("absent/file");
@@ -64,69 +53,27 @@ cases! {
         sh.prints("GITHUB_STEP_SUMMARY=new unladen weigh --markdown new -- sh -c 'echo during >new'; head -n1 new", "during");
     }
 
-    fn no_environment_is_recorded(sh: &Shell) {
-        sh.prints(
-            &format!(
-                r#"echo 'env TOKEN=$SECRET a.b=$SECRET nice sync .; sh -c "key=$SECRET sync ."' >job
-                SECRET=hunter2 unladen weigh {ALL} -- sh job 2>said
-                grep -l TOKEN= trace; status grep -r hunter2 ."#
-            ),
-            "trace 1",
-        );
-    }
-
-    fn the_trace_nests_each_cost_in_its_process(sh: &Shell) {
-        sh.prints("unladen weigh --trace trace -- sh -c 'sync . & sync . & wait'", "");
-        let trace = sh.json("trace");
-        let of = |name: &'static str| trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["name"] == name);
-        let span = |event: &Value| {
-            let start = event["ts"].as_u64().unwrap();
-            (start, start + event["dur"].as_u64().unwrap())
-        };
-        assert_eq!((of("sync").count(), of("flush").count()), (2, 2));
-        for flush in of("flush") {
-            let holds = |sync: &&Value| sync["tid"] == flush["tid"] && span(sync).0 <= span(flush).0 && span(flush).1 <= span(sync).1;
-            assert_eq!(of("sync").find(holds).unwrap()["args"]["command"], "sync .");
-        }
-    }
-
-    #[needs(ROOM, Tool("cc"), Tool("cmark-gfm"))]
+    #[needs(PERF, ROOM, Tool("cc"), Tool("cmark-gfm"))]
     fn names_stay_text_in_the_terminal_the_json_and_the_summary(sh: &Shell) {
         sh.prints(&hostile_job(), "");
         sh.prints("status grep -aP '\\x1b|^\\s*::' said summary", "1");
         sh.prints(
             "cmark-gfm --unsafe -e table -e autolink summary >rendered; status grep -E '<(img|script|a|em)\\b' rendered
-            grep -c '<td><code>&lt;img.*|`\\[a\\](b)`\\*c\\*&amp;amp;.*</code></td>' rendered | tr 2 1",
+            grep -c '<td><code>&lt;img.*|`\\[a\\](b)`\\*c\\*&amp;amp;.*</code></td>' rendered | tr 2-9 1",
             "1 1",
         );
-        let remedy = finding(sh, "flush", HOSTILE_NAME)["remedy"].clone();
-        sh.prints(&format!("rm d*/f; {}; ls d*/f >/dev/null", text(&remedy)), "");
+        finding(sh, "sweep", HOSTILE_NAME);
+        sh.prints(&format!("rm d*/f; {}; ls d*/f >/dev/null", text(&sh.json("report")["command"])), "");
     }
 
-    #[needs(ROOM, Tool("cc"), BROWSER)]
+    #[needs(PERF, ROOM, Tool("cc"), BROWSER)]
     fn names_stay_text_in_a_browser(sh: &Shell) {
-        let scripts = r#"'all("img, script, a").length' 'all(".sweep td")[1].textContent'"#;
+        let scripts = r#"'all("img, script, a").length' 'all("[data-kind=sweep] td")[1].textContent'"#;
         let shown = json!(HOSTILE_NAME.replace('\n', r"\n").replace('\x1b', r"\u{1b}"));
         sh.prints(&format!("{}; {BROWSE} {scripts}", hostile_job()), &format!("0 {shown}"));
     }
 
-    #[needs(BROWSER)]
-    fn the_page_draws_each_process_in_its_place_and_opens_on_a_click(sh: &Shell) {
-        let visible = r#"'all(".process").filter(lane => lane.checkVisibility()).map(lane => lane.innerText.split(/\s/)[1])'"#;
-        let in_order = r#"'(([sh, sleep, sync]) => sleep.width > 10 && sleep.right <= sync.left + 5)(
-            all("summary svg").map(svg => svg.lastChild.getBoundingClientRect()))'"#;
-        let coloured = r#"'getComputedStyle(all("path.flush")[0]).fill == getComputedStyle(all(".legend .flush")[0], "::before").backgroundColor'"#;
-        sh.prints(
-            &format!(
-                r#"unladen weigh --html page.html -- bash -c 'sleep 1; for n in {{1..15}}; do dd if=/dev/zero of=f count=2k conv=fsync; done'
-                {BROWSE} 'all("summary > :first-child").map(name => name.innerText)' {in_order} {coloured} \
-                    {visible} 'click details:nth-of-type(2) summary' {visible} 'document.body.scrollWidth <= innerWidth'"#
-            ),
-            r#"["bash ×1", "sleep ×1", "dd ×15"] true true [] ["sleep"] true"#,
-        );
-    }
-
-    #[needs(BROWSER)]
+    #[needs(PERF, BROWSER)]
     fn the_page_of_a_large_job_leaves_out_the_briefest_processes(sh: &Shell) {
         sh.prints(
             &format!(
@@ -135,5 +82,59 @@ cases! {
             ),
             r#"1001 ["and 1,500 briefer processes"]"#,
         );
+    }
+
+    fn the_json_has_the_promised_keys_and_is_alone_on_standard_output(sh: &Shell) {
+        sh.passes("unladen weigh --json - -- sleep 0.3 >report");
+        let report = sh.json("report");
+        let keys = "command comparison cores exit findings likely_saving_seconds notices phases processes run schema seconds signals source time";
+        assert!(report.as_object().unwrap().keys().eq(keys.split(' ')), "{report}");
+        assert!(report["schema"] == 1 && report["cores"]["available"].is_number() && time(sh, "sleep", "sleep") > 0.2);
+    }
+
+    fn arguments_are_recorded_only_on_request_and_then_in_private_files(sh: &Shell) {
+        sh.passes(&format!(
+            r#"cat >job <<'END'
+nap() {{ sh -c 'sleep 0.1; :' "$@"; }}
+nap curl -H "Authorization: Bearer $1"; nap git clone https://ci:$1@host/r; nap mvn -DTOKEN=$1
+env TOKEN=$1 nice sleep 0.1; sh -ce "sleep 0.1; : $1"; dd if=/dev/zero of=f count=300 oflag=dsync
+END
+            umask 022; unladen weigh {ALL} -- sh job hunter2 2>said
+            expect 'no file has the secret' 1 "$(status grep -r hunter2 .)"
+            rm trace; unladen weigh --command-lines {ALL} -- sh job hunter2 2>/dev/null
+            expect 'on request they have' 'page.html report summary trace' "$(grep -l hunter2 *)"
+            expect 'and are private' 600 "$(stat -c %a page.html report summary trace | uniq)"
+            expect 'a published summary is refused' 125 "$(GITHUB_STEP_SUMMARY=s status unladen weigh --command-lines --markdown s true)""#
+        ));
+    }
+
+    fn the_trace_has_the_phases_and_nests_each_span_in_its_process(sh: &Shell) {
+        sh.passes("unladen weigh --trace trace -- sh -c 'sleep 0.5; timeout 0.5 sha256sum /dev/zero; :'");
+        let trace = sh.json("trace");
+        let of = |category: &'static str| trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["cat"] == category);
+        let span = |event: &Value| {
+            let start = event["ts"].as_u64().unwrap();
+            (start, start + event["dur"].as_u64().unwrap())
+        };
+        assert_eq!(Vec::from_iter(of("phase").map(|phase| &phase["name"])), ["sleep", "sha256sum"]);
+        assert!(of("time").any(|part| part["name"] == "sleep"));
+        for part in of("time") {
+            let holds = |process: &Value| process["tid"] == part["tid"] && span(process).0 <= span(part).0 && span(part).1 <= span(process).1;
+            assert!(of("process").any(holds), "{part}");
+        }
+    }
+
+    #[needs(BROWSER)]
+    fn the_page_draws_each_kind_in_its_place_and_opens_on_a_click(sh: &Shell) {
+        sh.passes(&format!(
+            r##"unladen weigh --html page.html -- bash -c 'for n in {{1..15}}; do sleep 0.1; done; timeout 1 sha256sum /dev/zero; :'
+            expect 'the phases' '["sleep", "sha256sum"]' "$({BROWSE} 'all("#phases div span").map(name => name.innerText)')"
+            expect 'the sleep is drawn first, in the colour of its bar' 'true true' "$({BROWSE} \
+                'all("#whole .sleep")[0].getBoundingClientRect().right < all("#whole svg")[0].getBoundingClientRect().right - 50' \
+                'getComputedStyle(all("path.sleep")[0]).fill == getComputedStyle(all(".sleep .bar")[0]).backgroundColor')"
+            visible='all(".process").some(lane => lane.checkVisibility())'
+            expect 'a lane opens' 'false true' "$({BROWSE} "$visible" 'click details:nth-of-type(2) summary' "$visible")"
+            expect 'nothing overflows' true "$({BROWSE} 'document.body.scrollWidth <= innerWidth')""##
+        ));
     }
 }

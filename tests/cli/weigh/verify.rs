@@ -1,5 +1,6 @@
 //! `--write-plan`, `--prepare` and `--verify`.
 
+use super::PERF;
 use crate::harness::cases;
 use crate::sweeps::ROOM;
 
@@ -14,7 +15,7 @@ END
     chmod +x job"#;
 
 cases! {
-    #[needs(ROOM)]
+    #[needs(PERF, ROOM)]
     fn the_report_ends_with_the_line_that_the_saved_plan_stands_for(sh: &Shell) {
         sh.prints(
             &format!(
@@ -34,7 +35,7 @@ cases! {
             .says("nothing to verify");
     }
 
-    #[needs(ROOM)]
+    #[needs(PERF, ROOM)]
     fn the_measured_saving_stands_beside_the_estimate(sh: &Shell) {
         sh.prints(
             &format!(
@@ -46,7 +47,7 @@ cases! {
         assert_eq!(sh.json("report")["comparison"]["planned_runs_seconds"].as_array().unwrap().len(), 2);
     }
 
-    #[needs(ROOM)]
+    #[needs(PERF, ROOM)]
     fn a_job_that_cannot_be_repeated_fails_the_verification_and_keeps_its_report(sh: &Shell) {
         let script = format!("{SWEEPING}; echo 'mkdir once || exit 9' >>job; status unladen weigh --verify --json report -- ./job");
         sh.prints(&script, "9").says("nothing was compared");
@@ -54,14 +55,14 @@ cases! {
         assert!(report["exit"]["code"] == 0 && report["comparison"].is_null() && report["run"].is_string());
     }
 
-    #[needs(ROOM)]
+    #[needs(PERF, ROOM)]
     fn later_runs_that_do_other_work_verify_nothing(sh: &Shell) {
         let script = format!("{SWEEPING}; echo sleep 3 >>job; unladen weigh --verify --runs 3 --json report -- bash <job");
         sh.prints(&script, "").says("nothing was verified").says("--short-sweeps=bash -- bash");
         assert!(sh.json("report")["comparison"].is_null());
     }
 
-    #[needs(ROOM)]
+    #[needs(PERF, ROOM)]
     fn ctrl_c_during_the_verification_keeps_the_report(sh: &Shell) {
         sh.prints(
             &format!(

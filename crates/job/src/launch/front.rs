@@ -54,8 +54,14 @@ pub(super) fn attend(
     let ending = match front.keeper.receive() {
         Some(Event::Ready { job: pid }) => {
             front.terminal = Pid::from_raw(pid).and_then(Terminal::open);
-            front.start();
-            front.follow(job, scratches)
+            let observed = job.observer.zip(Pid::from_raw(pid)).map(|(observe, pid)| observe(pid));
+            if let Some(Err(error)) = observed {
+                front.keeper.send(&Request::Kill);
+                front.follow(job, scratches).and(Err(Failure::NotStarted(error)))
+            } else {
+                front.start();
+                front.follow(job, scratches)
+            }
         }
         Some(Event::Ended(ending)) => ending.map_err(Failure::NotStarted),
         _ => Err(Failure::KeeperLost),

@@ -27,7 +27,7 @@ use unladen_host::{Error, Result};
 use unladen_scratch::Scratches;
 
 use self::front::Failure;
-use self::start::{Body, Job, Step};
+use self::start::{Body, Job, Observer};
 use crate::flush::{self, WholeFlush};
 use crate::plan::{Flush, Plan};
 use crate::report::Report;
@@ -81,9 +81,9 @@ impl Launch {
         supervise(&Job::new(&self.setup, Body::Command(command)))
     }
 
-    /// [`supervise`](Self::supervise), with a `step` that the job's process takes before it changes user.
-    pub fn supervise_with(self, command: &[OsString], step: Step<'_>) -> Result<Report> {
-        supervise(&Job::new(&self.setup, Body::Command(command)).with_first_step(step))
+    /// [`supervise`](Self::supervise), with an `observer` that can prepare to watch the job.
+    pub fn supervise_with(self, command: &[OsString], observer: Observer<'_>) -> Result<Report> {
+        supervise(&Job::new(&self.setup, Body::Command(command)).observed_by(observer))
     }
 
     /// Runs `body` as the job of an empty plan. It ends its process itself, or says why it could not start.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, setrlimit};
 use unladen_host::user::User;
 use unladen_host::{Context, Error, Result};
 use unladen_sys::{descriptors, process, startup};
@@ -16,8 +16,8 @@ use crate::supervisor::filter;
 /// Variables by which systemd addresses one process. If that was unladen, it is now the job.
 const ADDRESSED_BY_PID: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 
-/// Something that the job's process does to itself while it has unladen's privileges.
-pub type Step<'a> = &'a dyn Fn() -> Result<()>;
+/// Called in the launching process with the job's id, before the job starts. It may start threads.
+pub type Observer<'a> = &'a dyn Fn(Pid) -> Result<()>;
 
 /// What the job's process does once it is set up.
 #[derive(Clone, Copy)]
@@ -32,17 +32,17 @@ pub(super) enum Body<'a> {
 pub(super) struct Job<'a> {
     pub setup: &'a Setup,
     pub body: Body<'a>,
-    first_step: Option<Step<'a>>,
+    pub observer: Option<Observer<'a>>,
     launcher: u32,
 }
 
 impl<'a> Job<'a> {
     pub fn new(setup: &'a Setup, body: Body<'a>) -> Self {
-        Self { setup, body, first_step: None, launcher: std::process::id() }
+        Self { setup, body, observer: None, launcher: std::process::id() }
     }
 
-    pub fn with_first_step(self, step: Step<'a>) -> Self {
-        Self { first_step: Some(step), ..self }
+    pub fn observed_by(self, observer: Observer<'a>) -> Self {
+        Self { observer: Some(observer), ..self }
     }
 
     /// Must come before [`take_on_plan`](Self::take_on_plan), which may give up the privilege.
@@ -61,7 +61,6 @@ impl<'a> Job<'a> {
     }
 
     pub fn take_on_plan(&self) -> Result<()> {
-        self.first_step.map_or(Ok(()), |step| step())?;
         if let Some(kept) = &self.setup.close_fds_except {
             let command = if let Body::Command(command) = self.body { command } else { &[] };
             let mut spared = inherited::wanted(command, |name| std::env::var_os(name));

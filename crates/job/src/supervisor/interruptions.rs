@@ -24,8 +24,8 @@ use unladen_host::access::Access;
 use unladen_host::kernel;
 use unladen_host::sync::Lock;
 use unladen_sys::restart;
+use unladen_sys::restart::Stop;
 use unladen_sys::seccomp::{Call, Trapped};
-use unladen_sys::trace::{self, Stop};
 
 use super::filter::{self, WITHOUT_SUPERVISOR};
 
@@ -380,7 +380,7 @@ impl Interruptions {
         }
         match stop {
             Stop::Signal(signal) if stays && !is_stop_signal(signal) => {
-                trace::resume(thread, false, signal);
+                restart::resume(thread, signal);
             }
             // Job control, children and new programs are none of our business.
             _ => {

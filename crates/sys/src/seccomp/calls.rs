@@ -18,20 +18,7 @@ pub enum Call {
     Getrlimit,
     Setrlimit,
     Prlimit,
-    Close,
-    Fcntl,
     Ptrace,
-    Clone,
-    Socket,
-    /// i386's entry to every socket call, with the real arguments in memory.
-    Socketcall,
-    /// `write`, `send` or `sendto`: a descriptor, a buffer and its length.
-    Send,
-    Sendmsg,
-    Read,
-    /// `recv` or `recvfrom`.
-    Recv,
-    Recvmsg,
 }
 
 /// The size of a program's registers, pointers and `long`s.
@@ -58,6 +45,20 @@ impl Width {
     }
 }
 
+impl Call {
+    /// Its numbers, for programs of either width.
+    pub fn numbers(self) -> impl Iterator<Item = u32> {
+        let all = ABIS.iter().flat_map(|abi| abi.numbers);
+        all.filter(move |(call, _)| *call == self).map(|(_, number)| *number)
+    }
+
+    /// The call that a program of this width makes with this number.
+    pub fn of(width: Width, number: u32) -> Option<Self> {
+        let abi = ABIS.iter().find(|abi| abi.width == width)?;
+        identify(abi.architecture, number).map(|(call, _)| call)
+    }
+}
+
 pub(crate) struct Abi {
     /// The `AUDIT_ARCH_*` value that the kernel reports.
     pub architecture: u32,
@@ -79,21 +80,11 @@ const NATIVE: &[(Call, u32)] = &[
     (Call::Getrlimit, linux_raw_sys::general::__NR_getrlimit),
     (Call::Setrlimit, linux_raw_sys::general::__NR_setrlimit),
     (Call::Prlimit, libc::SYS_prlimit64 as u32),
-    (Call::Close, libc::SYS_close as u32),
-    (Call::Fcntl, libc::SYS_fcntl as u32),
     (Call::Ptrace, libc::SYS_ptrace as u32),
-    (Call::Clone, libc::SYS_clone as u32),
-    (Call::Socket, libc::SYS_socket as u32),
-    (Call::Send, libc::SYS_write as u32),
-    (Call::Send, libc::SYS_sendto as u32),
-    (Call::Sendmsg, libc::SYS_sendmsg as u32),
-    (Call::Read, libc::SYS_read as u32),
-    (Call::Recv, libc::SYS_recvfrom as u32),
-    (Call::Recvmsg, libc::SYS_recvmsg as u32),
 ];
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) const ABIS: [Abi; 2] = [
+pub(crate) static ABIS: [Abi; 2] = [
     Abi { architecture: 0xc000_003e, width: Width::Bits64, numbers: NATIVE },
     Abi {
         architecture: 0x4000_0003,
@@ -113,25 +104,13 @@ pub(crate) const ABIS: [Abi; 2] = [
             (Call::Getrlimit, 191),
             (Call::Setrlimit, 75),
             (Call::Prlimit, 340),
-            (Call::Close, 6),
-            (Call::Fcntl, 55),
-            (Call::Fcntl, 221),
             (Call::Ptrace, 26),
-            (Call::Clone, 120),
-            (Call::Send, 4),
-            (Call::Read, 3),
-            (Call::Socketcall, 102),
-            (Call::Socket, 359),
-            (Call::Send, 369),
-            (Call::Sendmsg, 370),
-            (Call::Recv, 371),
-            (Call::Recvmsg, 372),
         ],
     },
 ];
 
 #[cfg(target_arch = "aarch64")]
-pub(crate) const ABIS: [Abi; 2] = [
+pub(crate) static ABIS: [Abi; 2] = [
     Abi { architecture: 0xc000_00b7, width: Width::Bits64, numbers: NATIVE },
     Abi {
         architecture: 0x4000_0028,
@@ -149,20 +128,7 @@ pub(crate) const ABIS: [Abi; 2] = [
             (Call::Getrlimit, 191),
             (Call::Setrlimit, 75),
             (Call::Prlimit, 369),
-            (Call::Close, 6),
-            (Call::Fcntl, 55),
-            (Call::Fcntl, 221),
             (Call::Ptrace, 26),
-            (Call::Clone, 120),
-            (Call::Send, 4),
-            (Call::Read, 3),
-            (Call::Socket, 281),
-            (Call::Send, 289),
-            (Call::Send, 290),
-            (Call::Sendmsg, 296),
-            (Call::Recv, 291),
-            (Call::Recv, 292),
-            (Call::Recvmsg, 297),
         ],
     },
 ];

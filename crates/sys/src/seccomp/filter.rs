@@ -10,9 +10,6 @@ use libc::{c_ulong, seccomp_data, sock_filter};
 use super::calls::{ABIS, Call};
 use crate::check;
 
-/// Tells the stops of [`Action::Trace`] from those that another program's filter asks for.
-pub(crate) const TRACE_MARK: u32 = 0x756e;
-
 /// What happens to a call that matches a rule. No action refuses a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -22,8 +19,6 @@ pub enum Action {
     Succeed,
     /// It waits for the [`Listener`](super::Listener).
     Notify,
-    /// It stops for the [tracer](crate::trace), and fails with `ENOSYS` if there is none.
-    Trace,
 }
 
 /// A call, conditions on its arguments, and an action.
@@ -174,7 +169,6 @@ fn finish(action: Action) -> sock_filter {
         // An error number of zero.
         Action::Succeed => libc::SECCOMP_RET_ERRNO,
         Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
-        Action::Trace => libc::SECCOMP_RET_TRACE | TRACE_MARK,
     };
     instruction(BPF_RET, verdict, 0, 0)
 }

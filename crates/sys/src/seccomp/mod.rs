@@ -8,6 +8,5 @@ mod listener;
 pub(crate) use calls::ABIS;
 pub(crate) use calls::identify;
 pub use calls::{Call, Width};
-pub(crate) use filter::TRACE_MARK;
 pub use filter::{Action, Filter, Rule};
 pub use listener::{Answer, Listener, Notification, Trapped};

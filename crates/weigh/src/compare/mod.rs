@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 use unladen_host::Error;
-use unladen_job::Plan;
+use unladen_job::{Plan, shell_command};
 
 use self::run::{Outcome, Run, Stage};
 
@@ -24,6 +24,8 @@ pub struct Trial {
     pub plan: Plan,
     /// The job.
     pub command: Vec<OsString>,
+    /// A shell command that stands in for the job on the baseline's side. The job's words are its `"$@"`.
+    pub against: Option<OsString>,
     /// How many times each side runs.
     pub runs: NonZeroUsize,
     /// A shell command to run, untimed, before every run.
@@ -35,7 +37,7 @@ pub struct Trial {
 /// One of the two ways in which the job is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
-    /// As it is.
+    /// As it is, or the user's alternative.
     Baseline,
     /// Under the plan.
     Planned,
@@ -45,6 +47,8 @@ pub enum Side {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {
     schema: u32,
+    /// Whether the baseline was the user's alternative.
+    pub against: bool,
     /// The median time without the plan.
     pub baseline_seconds: f64,
     /// The median time with the plan, its set-up, clean-up and final flush included.
@@ -103,7 +107,7 @@ impl Trial {
     /// A trial with the default number of runs and no preparation.
     pub fn new(plan: Plan, command: Vec<OsString>) -> Self {
         let runs = Self::DEFAULT_RUNS;
-        Self { plan, command, runs, prepare: None, show_output: false }
+        Self { plan, command, against: None, runs, prepare: None, show_output: false }
     }
 
     /// Runs both sides in turn. Needs a process with one thread.
@@ -125,13 +129,19 @@ impl Trial {
                 }
             }
         }
-        let other_work = sameness::difference(&baseline_work, &planned_work);
+        let other_work = match self.against {
+            // An alternative may well do the job in another way.
+            Some(_) => sameness::difference(&baseline_work, &[])
+                .or(sameness::difference(&planned_work, &[])),
+            None => sameness::difference(&baseline_work, &planned_work),
+        };
         let baseline: Vec<_> = baseline_work.iter().map(|work| work.seconds).collect();
         let planned: Vec<_> = planned_work.iter().map(|work| work.seconds).collect();
         let baseline_seconds = statistics::median(&baseline);
         let planned_seconds = statistics::median(&planned);
         Ok(Comparison {
             schema: 1,
+            against: self.against.is_some(),
             baseline_seconds,
             planned_seconds,
             speedup: baseline_seconds / planned_seconds,
@@ -154,11 +164,16 @@ impl Trial {
         let mut baseline = Plan::default();
         baseline.user.clone_from(&self.plan.user);
         baseline.keeps_environment = self.plan.keeps_environment;
+        let alternative = self
+            .against
+            .as_ref()
+            .filter(|_| side == Side::Baseline)
+            .map(|script| [&shell_command(script)[..], &["sh".into()], &self.command].concat());
         let run = Run {
             whole_plan: &self.plan,
             plan: if side == Side::Baseline { &baseline } else { &self.plan },
             prepare: self.prepare.as_ref(),
-            command: &self.command,
+            command: alternative.as_ref().unwrap_or(&self.command),
             show_output: self.show_output,
         };
         let outcome = run.make(tick).map_err(CompareError::NotStarted)?;
@@ -176,6 +191,7 @@ impl Trial {
         }
         let what = match (outcome.stage, side) {
             (Stage::Prepare, _) => "--prepare".into(),
+            (Stage::Job, _) if alternative.is_some() => format!("run {number} of --against"),
             (Stage::Job, Side::Baseline) => format!("run {number} of the job without the plan"),
             (Stage::Job, Side::Planned) => format!("run {number} of the job with the plan"),
         };

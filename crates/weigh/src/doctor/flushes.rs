@@ -8,9 +8,9 @@ use rustix::fs::{Mode, OFlags};
 use unladen_host::{Context, Error};
 
 use super::Outcome;
-use super::probe::{repeat, time, try_within};
 use crate::compare::statistics::median;
-use crate::finding::{Directory, Finding, Kind};
+use crate::finding::{Directory, Finding};
+use crate::probe::{repeat, time, try_within};
 use crate::units::seconds;
 
 /// Not far above what it costs to skip one.
@@ -42,9 +42,14 @@ pub(super) fn check(directory: &Path) -> Result<Outcome, Error> {
     };
     let advice = "only jobs that flush often gain, and unladen weigh shows which do";
     let finding = Finding {
-        directories: vec![Directory { path, count: 1, seconds: usual }],
-        ..Finding::new(Kind::Flush, fact.clone(), "unladen run --flush defer -- COMMAND", advice)
-            .once(usual)
+        directories: vec![Directory { path, count: Some(1), seconds: usual }],
+        ..Finding::new(
+            crate::costs::flush::KIND,
+            fact.clone(),
+            "unladen run --flush defer -- COMMAND",
+            advice,
+        )
+        .once(usual)
     };
     let findings = Vec::from_iter((usual >= NEGLIGIBLE_SECONDS).then_some(finding));
     Ok(Outcome { facts: vec![fact], findings, ..Outcome::default() })

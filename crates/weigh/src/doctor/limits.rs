@@ -1,6 +1,5 @@
 //! The open-files limits, and what a sweep to each costs.
 
-use std::path::Path;
 use std::time::Instant;
 
 use rustix::process::{Resource, getrlimit};
@@ -9,8 +8,9 @@ use unladen_job::AUTO_LIMITS;
 use unladen_sys::descriptors::is_open;
 
 use super::Outcome;
-use crate::finding::{AtLimit, Finding, Kind};
-use crate::remedies::CONTAINER_LIMITS;
+use crate::costs::sweep::{self, CONTAINER_LIMITS};
+use crate::finding::{AtLimit, Finding};
+use crate::manager::Manager;
 use crate::units::{number, seconds};
 
 /// A longer sweep is timed this far, and the rest worked out.
@@ -26,21 +26,12 @@ struct Sweep {
     call_seconds: f64,
 }
 
-/// What sets this process's limits.
-enum Manager {
-    Docker,
-    Podman,
-    /// The name of a systemd service.
-    Service(String),
-    Shell,
-}
-
 pub(super) fn check() -> Result<Outcome, Error> {
     let limits = getrlimit(Resource::Nofile);
     let [soft, hard] =
         [limits.current, limits.maximum].map(|limit| limit.unwrap_or(i32::MAX as u64));
     let to_soft = sweep(soft);
-    Ok(judge(to_soft, if hard == soft { to_soft } else { sweep(hard) }, &manager()))
+    Ok(judge(to_soft, if hard == soft { to_soft } else { sweep(hard) }, &Manager::ours()))
 }
 
 fn sweep(limit: u64) -> Sweep {
@@ -55,22 +46,6 @@ fn sweep(limit: u64) -> Sweep {
         limit,
         calls_timed,
         call_seconds: started.elapsed().as_secs_f64() / calls_timed.max(1) as f64,
-    }
-}
-
-fn manager() -> Manager {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let mut units = groups.lines().filter_map(|line| line.rsplit('/').next());
-    if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() || groups.contains("kubepods") {
-        Manager::Service("containerd.service".into())
-    } else if Path::new("/.dockerenv").exists() {
-        Manager::Docker
-    } else if Path::new("/run/.containerenv").exists() {
-        Manager::Podman
-    } else {
-        units
-            .find(|unit| unit.ends_with(".service"))
-            .map_or(Manager::Shell, |unit| Manager::Service(unit.into()))
     }
 }
 
@@ -102,7 +77,7 @@ fn judge(soft: Sweep, hard: Sweep, manager: &Manager) -> Outcome {
         at_limits: CONTAINER_LIMITS
             .map(|limit| AtLimit { limit, seconds: cost(worst, limit) })
             .into(),
-        ..Finding::new(Kind::Sweep, fact(which, worst), remedy, advice)
+        ..Finding::new(sweep::KIND, fact(which, worst), remedy, advice)
     };
     Outcome {
         facts: vec![fact("soft", soft), fact("hard", hard)],
@@ -122,6 +97,9 @@ fn setting(manager: &Manager, (soft, hard): (u64, u64)) -> (String, String) {
             format!("podman run --ulimit nofile={limits}"),
             "or set default_ulimits in the host's containers.conf".into(),
         ),
+        Manager::Kubernetes => {
+            return setting(&Manager::Service("containerd.service".into()), (soft, hard));
+        }
         Manager::Service(unit) => (
             format!("LimitNOFILE={limits}"),
             format!(

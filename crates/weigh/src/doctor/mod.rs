@@ -5,7 +5,7 @@
 mod flushes;
 mod limits;
 mod options;
-mod probe;
+mod quota;
 mod rootwrap;
 mod signals;
 mod sudo;
@@ -17,6 +17,7 @@ use unladen_host::{Context, Error};
 
 pub use self::signals::Throughput;
 use crate::finding::Finding;
+use crate::probe;
 
 /// What was found on this host. Serialised, it is the document that `unladen doctor --json` writes.
 #[derive(Clone, Debug, Serialize)]
@@ -35,7 +36,7 @@ pub struct Checkup {
 /// One probe's account of itself.
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
-    /// `open-files`, `flushes`, `sudo`, `rootwrap`, `signal-throughput` or `signal-starvation`.
+    /// `open-files`, `cpu-quota`, `flushes`, `sudo`, `rootwrap`, `signal-throughput` or `signal-starvation`.
     pub name: &'static str,
     /// What was measured, or why nothing was, in words.
     pub facts: Vec<String>,
@@ -104,15 +105,29 @@ impl Checkup {
             remedies: options::rehearse(),
         };
         checkup.add("open-files", limits::check());
+        checkup.add("cpu-quota", quota::check());
         checkup.add("flushes", flushes::check(&directory));
         checkup.add("sudo", sudo::check());
         checkup.add("rootwrap", rootwrap::check());
         let throughput = signals::check_throughput(&mut checkup.signal_throughput);
         checkup.add("signal-throughput", throughput);
         checkup.add("signal-starvation", signals::check_starvation());
+        checkup.withhold_forbidden_remedies();
         let cost = |finding: &Finding| finding.seconds.unwrap_or(0.0);
         checkup.findings.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
         Ok(checkup)
+    }
+
+    fn withhold_forbidden_remedies(&mut self) {
+        for forbidden in self.remedies.iter().filter(|remedy| remedy.allowed == Some(false)) {
+            let line = format!("unladen {} ", forbidden.command);
+            for finding in &mut self.findings {
+                if finding.remedy.take_if(|remedy| remedy.starts_with(&line)).is_some() {
+                    finding.likely_saving_seconds = None;
+                    finding.advice = format!("{line}would remove this, but cannot be had here");
+                }
+            }
+        }
     }
 
     fn add(&mut self, name: &'static str, outcome: Result<Outcome, Error>) {

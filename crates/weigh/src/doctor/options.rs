@@ -4,9 +4,8 @@ use unladen_host::Error;
 use unladen_job::{Flush, Nofile, Plan, Scratch, preview};
 
 use super::Remedy;
-use super::probe::within;
-use crate::Scale;
-use crate::tracer::Tracer;
+use crate::probe::within;
+use crate::source::{Source, Sources};
 
 type Choice = fn(&mut Plan);
 
@@ -26,7 +25,7 @@ type Answer = (Option<bool>, Vec<String>);
 pub(super) fn rehearse() -> Vec<Remedy> {
     let commands = ["weigh"].into_iter().chain(OPTIONS.map(|(command, _)| command));
     let answers = within(1.5, "cannot rehearse the remedies", || {
-        Ok([try_tracing()]
+        Ok([try_watching()]
             .into_iter()
             .chain(OPTIONS.map(|(_, option)| try_plan(option)))
             .collect::<Vec<_>>())
@@ -39,9 +38,13 @@ pub(super) fn rehearse() -> Vec<Remedy> {
         .collect()
 }
 
-fn try_tracing() -> Answer {
-    match Tracer::start(false).and_then(Tracer::finish) {
-        Ok(_) => (Some(true), Scale::new(Vec::new()).notices()),
+fn try_watching() -> Answer {
+    match Sources::open(None) {
+        Ok(sources) => {
+            let is_sampled = sources.source() == Source::Proc;
+            let note = is_sampled.then(|| "by sampling /proc alone, which gives no counts".into());
+            (Some(true), note.into_iter().chain(sources.close()).collect())
+        }
         Err(error) => refusal([error]),
     }
 }

@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use unladen_host::{Context, Error};
 
 use super::Outcome;
-use super::probe::{repeat, silent, time, try_within, within};
 use crate::compare::statistics::median;
-use crate::finding::{Finding, Kind};
-use crate::remedies::{ROOTWRAP_ADVICE, rootwrap_remedy};
+use crate::costs::Host;
+use crate::costs::wrapper::{self, ROOTWRAP_ADVICE, rootwrap_remedy};
+use crate::finding::Finding;
+use crate::probe::{repeat, silent, time, try_within, within};
+use crate::this_host::ThisHost;
 use crate::units::seconds;
 
 const MOST_PROGRAMS: usize = 6;
@@ -74,8 +76,15 @@ fn is_python_script(path: &Path) -> bool {
 
 fn finding(name: String, time: f64, evidence: String) -> Finding {
     let remedy = rootwrap_remedy(&name);
+    let first = if ThisHost::default().has_native_rootwrap() {
+        ""
+    } else {
+        "first install unladen-rootwrap beside unladen; "
+    };
+    let advice =
+        format!("{first}{ROOTWRAP_ADVICE}; a service that uses its rootwrap daemon gains far less");
     Finding {
         program: Some(name),
-        ..Finding::new(Kind::Wrapper, evidence, remedy, ROOTWRAP_ADVICE).once(time)
+        ..Finding::new(wrapper::KIND, evidence, remedy, advice).once(time)
     }
 }

@@ -7,10 +7,10 @@ use unladen_host::{Context, Error};
 use unladen_sys::network::count_interfaces;
 
 use super::Outcome;
-use super::probe::{repeat, silent, time, within};
 use crate::compare::statistics::median;
-use crate::finding::{Finding, Kind};
-use crate::remedies::SUDO_REMEDY;
+use crate::costs::interface_dump::{self, SUDO_REMEDY};
+use crate::finding::Finding;
+use crate::probe::{repeat, silent, time, within};
 use crate::units::{number, seconds};
 
 /// sudo's own time varies by more than this from one run to the next.
@@ -84,7 +84,7 @@ fn judge(Measured { start_seconds, dump_seconds, interfaces, dumps }: Measured) 
     let finding = Finding {
         program: Some("sudo".into()),
         ..Finding::new(
-            Kind::InterfaceDump,
+            interface_dump::KIND,
             format!("{dump} at each start"),
             SUDO_REMEDY.0,
             SUDO_REMEDY.1,

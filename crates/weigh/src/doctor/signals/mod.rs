@@ -7,9 +7,11 @@ use unladen_host::Error;
 
 use self::container::{Container, Owner, Task};
 use super::Outcome;
-use super::probe::within;
 use crate::compare::statistics::{differ, median};
-use crate::finding::{Finding, Kind};
+use crate::finding::Finding;
+use crate::probe::within;
+
+const KIND: &str = "shared-accounting";
 
 const ROUNDS: usize = 7;
 const SIGNALLING_SECONDS: f64 = 1.2;
@@ -55,7 +57,7 @@ pub(super) fn check_throughput(table: &mut Vec<Throughput>) -> Result<Outcome, E
 
 fn measure_throughput() -> Result<Vec<Rates>, Error> {
     // More containers than CPUs would only take turns.
-    let most = crate::tracer::cpus().min(MOST_CONTAINERS);
+    let most = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONTAINERS);
     let start =
         |owner| (0..most).map(|_| Container::start(owner, None)).collect::<Result<Vec<_>, _>>();
     let shared = start(Owner::Shared)?;
@@ -101,7 +103,7 @@ fn judge_throughput(Rates { containers, shared, separate }: &Rates) -> Outcome {
         return Outcome::fine(format!("{fact}, which is noise or too little to matter"));
     }
     let advice = "this is a microbenchmark, so see with unladen compare whether a real job gains";
-    let findings = vec![Finding::new(Kind::SharedAccounting, fact.clone(), REMEDY, advice)];
+    let findings = vec![Finding::new(KIND, fact.clone(), REMEDY, advice)];
     Outcome { facts: vec![fact], findings, ..Outcome::default() }
 }
 
@@ -120,12 +122,8 @@ pub(super) fn check_starvation() -> Result<Outcome, Error> {
     let mut facts = vec![fact("the same owner", shared)];
     facts.extend(separate.map(|queued| fact("its own", queued)));
     let advice = "it matters only where jobs that queue many signals or timers run side by side";
-    let finding = Finding::new(
-        Kind::SharedAccounting,
-        "one job can starve another of signals".into(),
-        REMEDY,
-        advice,
-    );
+    let finding =
+        Finding::new(KIND, "one job can starve another of signals".into(), REMEDY, advice);
     Ok(Outcome {
         facts,
         findings: Vec::from_iter((shared < WANTED / 2).then_some(finding)),

@@ -1,0 +1,48 @@
+//! `sleep`: waiting for time to pass, while nothing else of the job goes on.
+
+use super::Cost;
+use super::job::Job;
+use crate::analysis::{Follower, Slice};
+use crate::finding::Finding;
+use crate::tally::Tally;
+use crate::time::TimeKind;
+
+const KIND: &str = "sleep";
+
+#[derive(Default)]
+pub(super) struct Sleeps(Tally<Sleeper>);
+
+#[derive(Default)]
+struct Sleeper {
+    seconds: f64,
+    /// The program that first started it.
+    caller: Option<String>,
+}
+
+impl Follower for Sleeps {
+    fn spent(&mut self, slice: &Slice<'_>) {
+        if slice.kind == TimeKind::Sleep {
+            let sleeper = self.0.of(slice.image.name());
+            sleeper.seconds += slice.seconds;
+            if sleeper.caller.is_none() {
+                sleeper.caller = slice.image.parent.as_ref().map(|parent| parent.name().into());
+            }
+        }
+    }
+}
+
+impl Cost for Sleeps {
+    fn findings(self: Box<Self>, job: &Job<'_>) -> Vec<Finding> {
+        let finding = |(program, Sleeper { seconds, caller }): (String, Sleeper)| {
+            let caller = caller.map(|caller| format!(", started by {caller}")).unwrap_or_default();
+            Finding {
+                evidence: format!("sleeps while nothing else runs{caller}"),
+                remedy: (program == "sleep").then(|| "until CHECK; do sleep 0.05; done".into()),
+                advice: "wait for the thing itself, or check for it often; this saves less if the thing is slow too".into(),
+                likely_saving_seconds: Some(seconds),
+                ..job.finding(KIND, program, None, seconds)
+            }
+        };
+        self.0.into_iter().map(finding).collect()
+    }
+}

@@ -1,0 +1,29 @@
+//! Durations as people type them.
+
+use std::time::Duration;
+
+/// A number alone is seconds. In any letter case `m` is minutes, where the library has months.
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let lower = text.trim().to_lowercase();
+    let parsed = match lower.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&lower).ok(),
+    };
+    parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 30s or 5m"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_typed() {
+        for text in ["90", "90s", " 90 S ", "1.5m", "1.5M", "1m30s", "1min 30sec", "90000ms"] {
+            assert_eq!(parse(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        for text in ["", "-1", "-1s", "nan", "inf", "soon", "1,5m", "1e99", "99999999999999999999d"]
+        {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}
