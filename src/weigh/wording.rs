@@ -181,7 +181,10 @@ pub fn conclusion(weighing: &Weighing) -> (String, Option<&str>) {
         let better =
             best_fix(weighing).filter(|best| *best > 1.25 * weighing.likely_saving_seconds);
         let better = better.map(|best| {
-            format!("The first fix would save about {}. Without it:\n", part_of_job(best, weighing))
+            format!(
+                "The first fix would save about {}. unladen run alone saves less.\n",
+                part_of_job(best, weighing)
+            )
         });
         return (
             format!("{}Estimated saving: {saving}, with", better.unwrap_or_default()),

@@ -15,7 +15,7 @@ cases! {
             r#"for page in $(cd $PROJECT; grep -l '^```sh' README.md docs/*.md | grep -v attach.md); do
                 mkdir -p pages/$page; (cd pages/$page; unshare --mount --net $FIXTURES/run-examples $PROJECT/$page >&2); basename $page .md
             done"#,
-            "README compare disk doctor flushes report rootwrap-service rootwrap run scratch weigh",
+            "README compare disk doctor flushes history report rootwrap-service rootwrap run scratch weigh",
         );
     }
 

@@ -29,6 +29,8 @@ pub(crate) enum Need {
     /// Several children that could run side by side.
     Children,
     UserNamespaces,
+    /// A script of autoconf's, which is known by the `conftest` files that it compiles.
+    Autoconf,
 }
 
 const ANY: Advice = Advice {
@@ -51,8 +53,6 @@ const SETUP: Advice = Advice {
 const TRIGGER: Advice = Advice { kind: "trigger", ..ANY };
 const STORM: Advice = Advice { kind: "process-storm", ..ANY };
 const IDLE: Advice = Advice { kind: "idle-cores", saves: 0.85, ..ANY };
-
-const CONDA: &[&str] = &["conda", "mamba", "micromamba"];
 
 static TABLE: &[Advice] = &[
     Advice {
@@ -109,7 +109,7 @@ static TABLE: &[Advice] = &[
         ..SETUP
     },
     Advice {
-        programs: CONDA,
+        programs: &["conda", "mamba", "micromamba"],
         commands: &["create", "install"],
         remedy: Some("RUN micromamba create -y -n NAME PACKAGES"),
         ..SETUP
@@ -136,7 +136,7 @@ static TABLE: &[Advice] = &[
     },
     Advice {
         programs: &["compileall", "mambaf*"],
-        under: CONDA,
+        under: &["micromamba"],
         remedy: Some("micromamba create --no-pyc"),
         note: "Python then compiles only what it imports",
         ..TRIGGER
@@ -163,6 +163,7 @@ static TABLE: &[Advice] = &[
     Advice { note: "if the job reads nothing of this cache, turn its renewal off", ..TRIGGER },
     Advice {
         programs: &["configure"],
+        needs: Need::Autoconf,
         unless: &["-C", "--cache-file", "--config-cache"],
         remedy: Some("./configure --cache-file=FILE"),
         saves: 0.8,

@@ -56,6 +56,7 @@ struct Flusher {
     directories: Directories,
     /// For a program whose flushes no sample saw.
     first_directory: Option<PathBuf>,
+    is_scattered: bool,
     /// Summed over threads.
     seconds: f64,
     /// These are wall-clock times.
@@ -94,7 +95,11 @@ impl Follower for Flushes {
             Action::Flushed { directory } => {
                 let flusher = self.programs.of(image.name());
                 flusher.count += 1;
-                flusher.first_directory = flusher.first_directory.take().or(directory.clone());
+                if let Some(directory) = directory {
+                    flusher.is_scattered |=
+                        flusher.first_directory.get_or_insert_with(|| directory.clone())
+                            != directory;
+                }
             }
             Action::Signalled { interrupts: true, times, .. } => {
                 *self.interruptions.of(image.name()) += times
@@ -243,9 +248,9 @@ fn finding(
         directories.add(&directory, 0.0);
     }
     finding.directories = directories.summary(MOST_DIRECTORIES);
-    // A record does not say which file a flush was for, so with several directories none has a count.
+    // A descriptor may be closed before its record is read, so with several directories none has a count.
     if let [only] = &mut finding.directories[..] {
-        only.count = finding.count;
+        only.count = finding.count.filter(|_| !flusher.is_scattered);
     }
     finding
 }

@@ -37,6 +37,7 @@ struct Totals {
     /// What its own processes did later in life. It alone does not pass to the parent.
     own: f64,
     programs: u64,
+    has_conftest: bool,
 }
 
 impl Follower for Storms {
@@ -59,7 +60,11 @@ impl Follower for Storms {
         let totals = self.0.take(image);
         let has_storm = totals.newborn >= f64::max(totals.working * SHARE_OF_ALL, SHORTEST_STORM);
         let is_all_brief = totals.newborn >= (totals.working - totals.own) * SHARE_OF_DESCENDANTS;
-        let claim = match Advice::about(KIND, image) {
+        let is_conftest = |word: &Vec<u8>| word.starts_with(b"conftest");
+        let has_conftest = totals.has_conftest || image.program.words.iter().any(is_conftest);
+        let advice = Advice::about(KIND, image)
+            .filter(|advice| advice.needs != Need::Autoconf || has_conftest);
+        let claim = match advice {
             Some(advice) if advice.needs == Need::UserNamespaces => {
                 let claim = Claim::once(image, advice, totals.working * ROUND_TRIP);
                 Some(Claim { program: "fakeroot".into(), ..claim }).filter(|_| totals.working > 0.0)
@@ -78,6 +83,7 @@ impl Follower for Storms {
             parent.seconds += totals.seconds;
             parent.working += totals.working;
             parent.newborn += totals.newborn;
+            parent.has_conftest |= has_conftest;
             parent.programs += totals.programs + 1;
         }
         self.0.pass_up(image, claim);

@@ -256,7 +256,7 @@ fn a_storm_is_the_time_of_newborn_processes() {
         let mut story = Story::of(line);
         story.spend(0.5, &[running(1)]);
         for _ in 0..100 {
-            let brief = story.spawn(1, "sed");
+            let brief = story.spawn(1, "cc conftest.c");
             story.spend(0.01, &[Observation { usage: Usage::default(), ..running(brief) }]);
             story.exit(brief);
         }

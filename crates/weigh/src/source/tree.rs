@@ -18,6 +18,7 @@ use crate::program::Program;
 const LOADING_SECONDS: f64 = 0.05;
 /// Lower descriptors are in everyday use, and tell nothing of a sweep.
 const LOWEST_SWEPT: u64 = 64;
+const MOST_NAMES: usize = 4096;
 const MOST_PROBES: usize = 4096;
 
 #[derive(Default)]
@@ -64,6 +65,8 @@ pub(super) struct Tree {
     /// Kept back until the sample that may still speak of these processes.
     exits: Vec<Event>,
     unread: HashMap<ProcessId, Unread>,
+    /// By the kernel's short name, for a program that is gone before its own can be read.
+    whole_names: HashMap<Vec<u8>, String>,
     drains: u64,
 }
 
@@ -82,6 +85,7 @@ impl Tree {
             released: 0,
             exits: Vec::new(),
             unread: HashMap::new(),
+            whole_names: HashMap::new(),
             drains: 0,
         }
     }
@@ -158,7 +162,8 @@ impl Tree {
             *execution = Some((time, task_name));
             return;
         }
-        let program = Program::named(&task_name);
+        let mut program = Program::named(&task_name);
+        program.name = self.whole_names.get(&task_name).cloned().unwrap_or(program.name);
         let position = self.released + self.events.len();
         self.unread.insert(process, Unread { position, execution: Some((time, task_name)) });
         self.push(time, What::Executed { process, program });
@@ -196,6 +201,11 @@ impl Tree {
                 (Some(read), What::Executed { program, .. }) => {
                     if read.name.starts_with("docker") {
                         self.docker_clients.insert(id, read.words.clone());
+                    }
+                    if read.name.as_bytes().starts_with(task_name)
+                        && self.whole_names.len() < MOST_NAMES
+                    {
+                        self.whole_names.insert(task_name.clone(), read.name.clone());
                     }
                     *program = read;
                 }
