@@ -76,7 +76,9 @@ def apt_and_docker_build() -> Iterator[Case]:
 
 def configure() -> Iterator[Case]:
     functions = subprocess.check_output(
-        sh("nm -Dj --defined-only $(cc -print-file-name=libc.so.6) | grep -o '^[a-z]*@@' | tr -d @"),
+        sh(
+            "nm -Dj --defined-only $(cc -print-file-name=libc.so.6) | grep -o '^[a-z]*@@' | tr -d @"
+        ),
         text=True,
     ).split()[:80]
     checks = f"AC_PROG_CC\nAC_CHECK_FUNCS([{' '.join(functions)}])"
@@ -97,7 +99,11 @@ def make() -> Iterator[Case]:
     parallel = workloads.compilation()
     yield Case(parallel)
     serial = [word for word in parallel.command if word != "-j2"]
-    yield Case(Workload("the same under `make -j1`", serial, parallel.reset), "idle-cores", parallel.command)
+    yield Case(
+        Workload("the same under `make -j1`", serial, parallel.reset),
+        "idle-cores",
+        parallel.command,
+    )
     shell("mkdir -p empty/tmp; for name in bin lib lib64; do ln -s usr/$name empty/$name; done")
     with image("empty") as empty:
         mounts = f"-v /usr:/usr:ro -v /etc/alternatives:/etc/alternatives:ro -v {Path.cwd()}:/job"
@@ -117,14 +123,20 @@ def pip() -> Iterator[Case]:
     words = ["install", "-q", "--no-index", "-f", "wheels", "--prefix", "target", *wanted]
     job = Workload("pip, from wheels at hand", ["tools/bin/pip", *words], "rm -rf target")
     yield Case(job, "setup", ["tools/bin/uv", "pip", *words, "--no-cache", "-p", PYTHON])
-    yield Case(Workload("the same, for `--no-compile`", job.command, job.reset), "trigger", [*job.command, "--no-compile"])
+    yield Case(
+        Workload("the same, for `--no-compile`", job.command, job.reset),
+        "trigger",
+        [*job.command, "--no-compile"],
+    )
 
 
 def micromamba() -> Iterator[Case]:
     words = f"create -qy -p {Path.cwd()}/env -c conda-forge python=3.12 requests jinja2 pygments"
     shell(f"micromamba {words} >/dev/null")
     command = ["micromamba", *words.split(), "--offline"]
-    yield Case(Workload("micromamba create", command, "rm -rf env"), "trigger", [*command, "--no-pyc"])
+    yield Case(
+        Workload("micromamba create", command, "rm -rf env"), "trigger", [*command, "--no-pyc"]
+    )
 
 
 def npm() -> Iterator[Case]:
@@ -180,7 +192,11 @@ def rpm() -> Iterator[Case]:
 
 def compressors() -> Iterator[Case]:
     shell("cat $(cc -print-prog-name=cc1) | head -c 16M >input; cat input input input >large")
-    yield Case(Workload("xz", ["xz", "-c", "input"]), "idle-cores", ["xz", "-c", "-T0", "--block-size=4MiB", "input"])
+    yield Case(
+        Workload("xz", ["xz", "-c", "input"]),
+        "idle-cores",
+        ["xz", "-c", "-T0", "--block-size=4MiB", "input"],
+    )
     yield Case(Workload("gzip", ["gzip", "-c", "large"]), "idle-cores", ["pigz", "-c", "large"])
 
 

@@ -53,7 +53,9 @@ def share(report: Any, kind: str) -> float:
 
 def saving(report: Any, kind: str | None) -> float:
     """With no kind, the greatest that any finding claims."""
-    savings = [f["likely_saving_seconds"] or 0 for f in report["findings"] if kind in (None, f["kind"])]
+    savings = [
+        f["likely_saving_seconds"] or 0 for f in report["findings"] if kind in (None, f["kind"])
+    ]
     return float(sum(savings) if kind else max(savings, default=0))
 
 
@@ -86,7 +88,9 @@ def row(case: Case) -> str:
     ]
     if kind := case.kind:
         measured = plain - times["cured"].median
-        cells.append(f"`{kind}`, " + both(lambda s: str(max(rank(one, kind) for one in reports[s]))))
+        cells.append(
+            f"`{kind}`, " + both(lambda s: str(max(rank(one, kind) for one in reports[s])))
+        )
         cells += [f"{measured:.3g} s", both(lambda s: f"{estimate(s) / measured - 1:+.0%}")]
     else:
         cells += ["none", "", "claims " + both(lambda s: f"{estimate(s) / plain:.0%}")]
@@ -95,7 +99,9 @@ def row(case: Case) -> str:
 
 def on_real_jobs() -> None:
     print(f"\nReal jobs, {ROUNDS} rounds; each pair is with perf / with `/proc` alone\n")
-    print("| Job | Plain | Slowdown | Unexplained | Cure, and its rank | It saves | Estimate's error |")
+    print(
+        "| Job | Plain | Slowdown | Unexplained | Cure, and its rank | It saves | Estimate's error |"
+    )
     print("|---|---|---|---|---|---|---|")
     for set_up in real_jobs.ALL:
         os.mkdir("job")

@@ -63,6 +63,17 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     check(&plan, options.against.is_some())?;
     let output = options.json.as_deref().map(Output::reserve).transpose()?;
     let mut trial = Trial::new(plan, options.command);
+    let lacks_job = |script: &OsString| {
+        let script = script.to_string_lossy();
+        !["$@", "$*", &*trial.command[0].to_string_lossy()]
+            .iter()
+            .any(|part| script.contains(*part))
+    };
+    if options.against.as_ref().is_some_and(lacks_job) {
+        messages::notice(
+            "--against is a whole command; to put the job after it, end it with \"$@\"",
+        );
+    }
     trial.against = options.against;
     trial.runs = options.runs;
     trial.prepare = options.prepare;

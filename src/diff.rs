@@ -77,6 +77,11 @@ fn overview(difference: &Difference) -> String {
             cores(old.available)
         );
     }
+    for (which, has_failed) in [("old", difference.old_failed), ("new", difference.new_failed)] {
+        if has_failed {
+            text += &format!("\nThe {which} run failed, so it may have done less.");
+        }
+    }
     if !difference.is_whole {
         text += "\nA report of an earlier release does not divide its time, so only the findings are compared.";
     }

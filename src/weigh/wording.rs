@@ -8,11 +8,9 @@ pub const COLUMNS: [&str; 5] = ["Cost", "Program", "Count", "Summed time", "Like
 
 pub const MOST_IN_FILES: usize = 10;
 /// The part of the job's time below which a finding is left to the JSON.
-const SMALLEST_RANKED: f64 = 0.01;
-/// The part of the job's time from which a remedy outside the plan is pointed out.
-const WORTH_A_CHANGE: f64 = 0.02;
+const SMALLEST_RANKED: f64 = 0.02;
 /// Not worth anyone's change, however short the job.
-const TRIFLING_SECONDS: f64 = 0.02;
+const TRIFLING_SECONDS: f64 = 0.01;
 /// With no more than this part of it spent otherwise, a job is all work.
 const MOST_BESIDES_WORK: f64 = 0.05;
 
@@ -119,8 +117,7 @@ pub fn ranked(weighing: &Weighing, most: usize) -> (Vec<&Finding>, Option<String
     let mut others = Vec::new();
     for finding in &weighing.findings {
         let worth = finding.likely_saving_seconds.unwrap_or(time(finding));
-        let is_trifling =
-            worth < f64::max(weighing.seconds * SMALLEST_RANKED, TRIFLING_SECONDS / 4.0);
+        let is_trifling = worth < f64::max(weighing.seconds * SMALLEST_RANKED, TRIFLING_SECONDS);
         // A sweep that is cheap here can be ruinous in a container.
         let is_worth_reading = !is_trifling || !finding.at_limits.is_empty();
         let has_room = shown.len() < most;
@@ -212,7 +209,7 @@ pub fn conclusion(weighing: &Weighing) -> (String, Option<&str>) {
 /// The saving of the first finding, if it is worth a change.
 fn best_fix(weighing: &Weighing) -> Option<f64> {
     let saving = weighing.findings.first()?.likely_saving_seconds?;
-    (saving >= f64::max(weighing.seconds * WORTH_A_CHANGE, TRIFLING_SECONDS)).then_some(saving)
+    (saving >= f64::max(weighing.seconds * SMALLEST_RANKED, TRIFLING_SECONDS)).then_some(saving)
 }
 
 fn without_a_plan(weighing: &Weighing) -> String {
@@ -228,6 +225,12 @@ fn without_a_plan(weighing: &Weighing) -> String {
         .iter()
         .find(|finding| matters(finding.seconds.unwrap_or(0.0)) && finding.kind != "idle-cores");
     match (besides.first(), cost) {
+        (Some(row), _) if row.kind == TimeKind::Unexplained && matters(row.seconds) => {
+            format!(
+                "No fix is known, but {} could not be seen; root may see more.",
+                part_of_job(row.seconds, weighing)
+            )
+        }
         (Some(row), _) if matters(besides.iter().map(|row| row.seconds).sum()) => {
             format!(
                 "No fix is known, but {} was not work: see {} above.",

@@ -99,16 +99,18 @@ impl Program {
         }
         let borrowed: Vec<_> = words.iter().map(Vec::as_slice).collect();
         let is_named_for = |name: &[u8]| name.iter().take(15).eq(task_name);
+        let is_module =
+            |at: usize| words[at - 1] == b"-m" && words[1..at].iter().all(|word| word.len() <= 3);
         let is_script = |&at: &usize| {
             !has_title
-                && (is_named_for(base_name(&words[at]))
-                    || words[at - 1] == b"-m"
-                    || is_file(&words[at]))
+                && (is_named_for(base_name(&words[at])) || is_module(at) || is_file(&words[at]))
         };
         let script = script_position(&borrowed, task_name).filter(is_script);
         let called = borrowed.first().map(|word| base_name(word)).unwrap_or_default();
         let name = match script {
             Some(script) => base_name(&words[script]),
+            // BusyBox starts its applets as /proc/self/exe.
+            None if task_name == b"exe" && !has_title && !called.is_empty() => called,
             None if is_named_for(file) => file,
             None if is_named_for(called) => called,
             None => task_name.split(|&byte| byte == b' ').next().unwrap_or_default(),
@@ -217,6 +219,7 @@ mod tests {
             ("sh -c secret", "sh …", "sh"),
             ("sh -ce secret", "sh …", "sh"),
             ("node --eval secret", "node …", "node"),
+            ("python3 -cpass -m secret", "python3 …", "python3"),
             ("env KEY=secret make", "env …", "env"),
         ] {
             assert_eq!(as_title(&command(line).safe_line()), safe);

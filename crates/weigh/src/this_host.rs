@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::thread::{CapabilitySet, capabilities};
 use unladen_job::{Plan, Scratch, preview};
 use unladen_sys::process::{Namespace, unshare};
 
@@ -18,20 +19,33 @@ const REHEARSAL_SECONDS: f64 = 2.0;
 #[derive(Default)]
 pub(crate) struct ThisHost {
     job_started: Option<SystemTime>,
+    /// A filter or a scratch would take away the privilege that the job's sudo needs.
+    would_break_setuid: bool,
     answers: RefCell<Vec<(Plan, bool)>>,
 }
 
 impl ThisHost {
     /// For a job that has just ended, after so many `seconds`.
-    pub fn after(seconds: f64) -> Self {
+    pub fn after(seconds: f64, has_run_setuid: bool) -> Self {
         // Files are dated by a coarser clock, which is up to a tick behind.
         let job_started = SystemTime::now().checked_sub(Duration::from_secs_f64(seconds + 0.01));
-        Self { job_started, ..Self::default() }
+        let is_privileged =
+            capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN));
+        Self {
+            job_started,
+            would_break_setuid: has_run_setuid && !is_privileged,
+            ..Self::default()
+        }
     }
 }
 
 impl Host for ThisHost {
     fn allows(&self, plan: &Plan) -> bool {
+        if self.would_break_setuid
+            && (plan.flush.is_some() || plan.short_sweeps.is_some() || !plan.scratch.is_empty())
+        {
+            return false;
+        }
         let mut answers = self.answers.borrow_mut();
         let mut plan = plan.clone();
         plan.short_sweeps.iter_mut().for_each(Vec::clear);

@@ -22,7 +22,8 @@ pub enum TimeKind {
     Throttled,
     /// Ready to run, while something other than the job had the CPUs.
     Queued,
-    /// We could not see.
+    /// We could not see. In a saved report, also any kind that a later release adds.
+    #[serde(other)]
     Unexplained,
 }
 

@@ -135,7 +135,7 @@ impl Weighing {
             is_exact: coverage.is_exact,
             call_cost,
             unwritten_bytes,
-            host: &ThisHost::after(seconds),
+            host: &ThisHost::after(seconds, outcome.counts.has_run_setuid),
         };
         let mut findings = outcome.follower.findings(&job);
         let prescription = prescribe(&findings, &job);
@@ -230,7 +230,7 @@ fn about_the_watch(job: &Job<'_>, source: Source, coverage: &Coverage) -> Vec<St
     let slowdown = coverage.calls as f64 * job.call_cost.added / job.cores.used.max(1.0);
     let notices = [
         (source == Source::Perf && !coverage.is_exact)
-            .then(|| "perf events missed a part of this job, which had too many threads or events, so there are no counts".into()),
+            .then(|| "perf events missed a part of this job, which had too many threads or events, or quick setuid programs, so there are no counts".into()),
         (slowdown > f64::max(job.seconds * NOTICEABLE, 0.05)).then(|| {
             format!("perf events added about {} to this job's many system calls; --source proc adds nothing", seconds(slowdown))
         }),

@@ -158,4 +158,21 @@ cases! {
             assert!(time(sh, "sleep", "sleep") + time(sh, "sleep", "sh") > 0.3, "{options}{user}");
         }
     }
+
+    #[needs(PERF, PYTHON)]
+    fn nothing_is_left_for_an_init_to_reap_and_ending_threads_are_not_signals(sh: &Shell) {
+        let job = "import threading as t, time; t.Thread(target=time.sleep, args=[9], daemon=True).start()";
+        sh.passes(&format!(
+            r#"init='import os, subprocess, sys, time; subprocess.run(sys.argv[1:]); time.sleep(0.5); print(repr(open("/proc/1/task/1/children").read()))'
+            expect 'the orphans' "''" "$(unshare -pf --mount-proc python3 -c "$init" unladen weigh --json report -- python3 -c '{job}')""#
+        ));
+        assert_eq!(sh.json("report")["signals"]["total"], 0);
+    }
+
+    #[needs(PERF, PYTHON)]
+    fn a_job_that_needs_sudo_gets_no_plan_that_would_break_it(sh: &Shell) {
+        let job = "import os; f = os.open('f', 66)\nfor _ in range(3000): os.pwrite(f, b'x', 0); os.fsync(f)";
+        sh.passes(&format!(r#"cp /bin/sleep sudo; ordinary unladen weigh --json report -- sh -c './sudo 0.2; python3 -c "$0"' "{job}""#));
+        assert!(finding(sh, "flush", "python3")["remedy"].is_null() && sh.json("report")["run"].is_null());
+    }
 }

@@ -4,6 +4,7 @@
 //! go to a thread that waits for something else, so a sleep beside real work costs nothing.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::event::{Flush, Observation, ProcessId, Sample, State, Usage, Wait};
 use crate::time::TimeKind;
@@ -14,14 +15,20 @@ const CPU_SECONDS_PER_WAIT: f64 = 60e-6;
 const SAMPLES_BETWEEN_FLUSHES: u32 = 16;
 /// How much of a thread's past counts after each sample.
 const MEMORY: f64 = 0.95;
-/// A sleep that begins no later than this after a request is likely its watchdog, or a spinner.
-const HEAD_START_SECONDS: f64 = 0.25;
+/// Work that ends this soon after a request is what led up to it.
+const SETTLING_SECONDS: f64 = 0.25;
+/// A job that is active for less of the time is only polling.
+const POLLING_SHARE: f64 = 0.4;
 const MOST_FLUSHERS: usize = 4096;
 
 /// The waiter that the job as a whole is waiting for, and what kind of time that is.
 ///
 /// The last to have run is the likeliest: the others were already waiting while the job got on.
-pub(super) fn chief_waiter(threads: &[Observation]) -> Option<(&Observation, TimeKind)> {
+/// But a request outranks any sleep, which may only be polling for it, until the job does real work.
+pub(super) fn chief_waiter(
+    threads: &[Observation],
+    busy_until: f64,
+) -> Option<(&Observation, TimeKind)> {
     let ranked = threads.iter().filter_map(|thread| {
         let State::Waiting { wait, since } = &thread.state else { return None };
         let (tier, preference, kind) = match wait {
@@ -33,7 +40,7 @@ pub(super) fn chief_waiter(threads: &[Observation]) -> Option<(&Observation, Tim
             Wait::Idle => (0, 0, TimeKind::Outside),
         };
         let is_awaited = matches!(wait, Wait::Network | Wait::Outside { daemon: Some(_) });
-        let since = since + if is_awaited { HEAD_START_SECONDS } else { 0.0 };
+        let tier = tier + u8::from(is_awaited && since + SETTLING_SECONDS >= busy_until);
         Some(((tier, since.to_bits(), preference, thread.thread), (thread, kind)))
     });
     let (_, (chief, kind)) = ranked.max_by_key(|(rank, _)| *rank)?;
@@ -48,6 +55,25 @@ pub(super) fn chief_waiter(threads: &[Observation]) -> Option<(&Observation, Tim
     let later =
         threads.iter().filter(|thread| kind == TimeKind::Sleep && since(thread) > since(chief));
     Some((later.max_by_key(|thread| since(thread).map(f64::to_bits)).unwrap_or(chief), kind))
+}
+
+/// When the job last did more than poll.
+#[derive(Default)]
+pub(super) struct Activity {
+    /// Of late.
+    share: f64,
+    pub busy_until: f64,
+}
+
+impl Activity {
+    pub fn add(&mut self, threads: &[Observation], interval: &Range<f64>) {
+        let is_active = threads.iter().any(|thread| !matches!(thread.state, State::Waiting { .. }));
+        let weight = ((interval.end - interval.start) / SETTLING_SECONDS).min(1.0);
+        self.share += (f64::from(is_active) - self.share) * weight;
+        if is_active && self.share > POLLING_SHARE {
+            self.busy_until = interval.end;
+        }
+    }
 }
 
 /// What the threads that were ready to run lost to others, over some samples.

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::divide::{Contention, Flushers, chief_waiter};
+use self::divide::{Activity, Contention, Flushers, chief_waiter};
 pub(crate) use self::image::{Image, Slice};
 use self::ledger::Ledger;
 use self::phases::Course;
@@ -27,6 +27,9 @@ use crate::timeline::{Drawing, Timeline};
 /// Events are held for this long, so that [`Contention`] is known for the samples among them.
 const WINDOW_SECONDS: f64 = 0.3;
 const MOST_HELD: usize = 20_000;
+
+const SETUID_PROGRAMS: [&str; 8] =
+    ["sudo", "su", "doas", "pkexec", "newuidmap", "fusermount", "fusermount3", "userhelper"];
 
 /// Something that follows the job, as each kind of cost does.
 pub(crate) trait Follower {
@@ -47,6 +50,7 @@ pub(crate) struct Analysis<F> {
     divided: f64,
     images: HashMap<ProcessId, Arc<Image>>,
     images_made: u64,
+    activity: Activity,
     flushers: Flushers,
     ledger: Ledger,
     course: Course,
@@ -59,6 +63,7 @@ pub(crate) struct Analysis<F> {
 pub(crate) struct Counts {
     pub processes: u64,
     pub cpu_seconds: f64,
+    pub has_run_setuid: bool,
     pub signals: BTreeMap<i32, u64>,
     pub signalled: Tally<u64>,
 }
@@ -80,6 +85,7 @@ impl<F: Follower> Analysis<F> {
             divided: 0.0,
             images: HashMap::new(),
             images_made: 0,
+            activity: Activity::default(),
             flushers: Flushers::default(),
             ledger: Ledger::default(),
             course: Course::new(name),
@@ -176,6 +182,7 @@ impl<F: Follower> Analysis<F> {
         let step =
             self.course.begin(process, parent.as_ref().map_or(0, |parent| parent.step), &program);
         self.drawing.iter_mut().for_each(|drawing| drawing.execute(process, &program, started));
+        self.counts.has_run_setuid |= SETUID_PROGRAMS.contains(&&*program.name);
         self.images_made += 1;
         let image = Image { id: self.images_made, parent, program, process, started, step };
         self.follower.executed(&image);
@@ -197,7 +204,8 @@ impl<F: Follower> Analysis<F> {
     fn divide(&mut self, mut sample: Sample, interval: &Range<f64>, [throttled, queued]: [f64; 2]) {
         sample.threads.retain(|thread| self.images.contains_key(&thread.process));
         let whole = interval.end - interval.start;
-        let waiter = chief_waiter(&sample.threads);
+        self.activity.add(&sample.threads, interval);
+        let waiter = chief_waiter(&sample.threads, self.activity.busy_until);
         let threads =
             waiter.map_or(&sample.threads[..], |(thread, _)| std::slice::from_ref(thread));
         if threads.is_empty() {

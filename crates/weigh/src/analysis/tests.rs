@@ -43,6 +43,18 @@ fn a_still_job_waits_for_whatever_was_begun_last() {
 }
 
 #[test]
+fn a_poll_for_a_request_is_no_sleep_until_the_job_gets_on_without_it() {
+    let mut story = Story::of("sh");
+    let client = story.spawn(1, "curl");
+    let request = waiting(client, Wait::Network, 0.0);
+    story.spend(1.0, &[request.clone(), waiting(1, Wait::Sleep, 0.9)]);
+    story.spend(1.0, &[running(1)]);
+    story.spend(2.0, &[request, waiting(1, Wait::Sleep, 2.0)]);
+    let told = story.end();
+    assert_eq!([told.time(Network, "curl"), told.time(Sleep, "sh")], [1.0, 2.0]);
+}
+
+#[test]
 fn only_a_wait_behind_other_work_or_a_quota_is_lost() {
     // The threads, each sample's rivals and throttled time, and then the time of each kind.
     for (threads, rivals, throttled, expected) in [

@@ -28,6 +28,8 @@ pub(crate) enum Need {
     Nothing,
     /// Several children that could run side by side.
     Children,
+    /// Enough input to be cut into blocks.
+    LongRun,
     UserNamespaces,
     /// A script of autoconf's, which is known by the `conftest` files that it compiles.
     Autoconf,
@@ -184,11 +186,12 @@ static TABLE: &[Advice] = &[
         unless: &["-j", "--jobs"],
         needs: Need::Children,
         remedy: Some("make -j\"$(nproc)\""),
-        note: "the makefile must name all of each target's prerequisites",
+        note: "this saves less if targets depend on one another, and the makefile must name all that do",
         ..IDLE
     },
     Advice {
         programs: &["xz"],
+        needs: Need::LongRun,
         unless: &["-T", "--threads", "-d", "--decompress", "-t", "--test"],
         remedy: Some("xz -T0 --block-size=4MiB"),
         note: "the archive is a little larger",

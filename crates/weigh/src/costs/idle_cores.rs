@@ -19,6 +19,9 @@ const MOSTLY: f64 = 0.8;
 /// A job that keeps more of its cores busy has little to gain from the rest.
 const WELL_USED: f64 = 0.6;
 const SHORTEST_SECONDS: f64 = 0.3;
+/// Fewer are likely the lines of one recipe.
+const FEWEST_CHILDREN: u32 = 4;
+const LONG_RUN_SECONDS: f64 = 4.0;
 
 #[derive(Default)]
 pub(super) struct IdleCores {
@@ -33,6 +36,7 @@ struct Totals {
     alone: f64,
     in_children: f64,
     longest_child: f64,
+    children: u32,
 }
 
 impl Follower for IdleCores {
@@ -52,13 +56,19 @@ impl Follower for IdleCores {
         if let Some(parent) = self.claims.of_parent(image) {
             parent.computing += totals.computing;
             parent.alone += totals.alone;
+            parent.children += u32::from(totals.alone > 0.0);
             parent.in_children += totals.alone;
             parent.longest_child = parent.longest_child.max(totals.alone);
         }
         let is_serial = totals.alone >= f64::max(totals.computing * MOSTLY, SHORTEST_SECONDS);
         let advice = Advice::about(KIND, image)
             .filter(|advice| is_serial && !advice.is_in_use(image) && !is_installing(image));
-        let claim = advice.map(|advice| {
+        let is_divisible = |advice: &&Advice| match advice.needs {
+            Need::Children => totals.children >= FEWEST_CHILDREN,
+            Need::LongRun => totals.alone >= LONG_RUN_SECONDS,
+            _ => true,
+        };
+        let claim = advice.filter(is_divisible).map(|advice| {
             // No number of cores shortens the longest child.
             let spread = totals.in_children - totals.longest_child;
             let removable = if advice.needs == Need::Children { spread } else { totals.alone };

@@ -13,7 +13,7 @@ use crate::finding::Finding;
 pub(super) const KIND: &str = "setup";
 
 /// Parts of the paths of package databases, and of the trees that packages are unpacked in.
-const PLACES: [&str; 16] = [
+const PLACES: [&str; 15] = [
     "/var/lib/dpkg/",
     "/var/lib/apt/lists/",
     "/rpm/.rpm.lock",
@@ -23,13 +23,12 @@ const PLACES: [&str; 16] = [
     "/site-packages/",
     "/dist-packages/",
     "/conda-meta/",
-    "/pkgs/",
     "/node_modules/",
     "/_cacache/",
-    "/gems/",
+    "/ruby/gems/",
     "/.m2/repository/",
-    "/registry/src/",
-    "/pkg/mod/",
+    "cargo/registry/",
+    "/go/pkg/mod/",
 ];
 
 /// What running an installed package leaves in those places.

@@ -37,7 +37,7 @@ impl Cost for Sleeps {
             let caller = caller.map(|caller| format!(", started by {caller}")).unwrap_or_default();
             Finding {
                 evidence: format!("sleeps while nothing else runs{caller}"),
-                remedy: (program == "sleep").then(|| "until CHECK; do sleep 0.05; done".into()),
+                remedy: Some(if program == "sleep" { "until CHECK; do sleep 0.05; done" } else { "shorten the sleep, or end it early" }.into()),
                 advice: "wait for the thing itself, or check for it often; this saves less if the thing is slow too".into(),
                 likely_saving_seconds: Some(seconds),
                 ..job.finding(KIND, program, None, seconds)

@@ -19,6 +19,10 @@ pub struct Difference {
     pub old_cores: Option<Cores>,
     /// The second's.
     pub new_cores: Option<Cores>,
+    /// Whether the first job failed, and so did only a part of its work.
+    pub old_failed: bool,
+    /// And the second.
+    pub new_failed: bool,
     /// Whether both reports divide all of their time. If not, `changes` are those of `findings`.
     pub is_whole: bool,
     /// By kind of time and program, the largest first.
@@ -73,6 +77,8 @@ impl Difference {
             new_seconds: new.seconds,
             old_cores: old.cores,
             new_cores: new.cores,
+            old_failed: old.has_failed(),
+            new_failed: new.has_failed(),
             is_whole: times.is_some(),
             changes: times.unwrap_or_else(|| findings.clone()),
             findings,

@@ -21,6 +21,8 @@ pub struct Saved {
     /// The first release did not divide the time.
     pub(super) time: Option<Vec<TimeShare>>,
     pub(super) cores: Option<Cores>,
+    #[serde(default)]
+    exit: Exit,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -33,6 +35,12 @@ pub(super) struct SavedFinding {
     pub remedy: Option<String>,
     #[serde(default)]
     pub advice: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Exit {
+    code: Option<i32>,
+    signal: Option<i32>,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +57,10 @@ impl Saved {
             .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
             .context(&attempt)?;
         Self::parse(&bytes).context(attempt)
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.exit.signal.is_some() || self.exit.code.is_some_and(|code| code != 0)
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {

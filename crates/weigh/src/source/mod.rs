@@ -291,7 +291,11 @@ impl Watcher {
             }
             let now = self.tree.clock.now();
             budget.settle(now, cpu_seconds());
-            let wakers = self.tree.perf.iter().flat_map(|perf| perf.wakers(budget.has_credit()));
+            let wakers = self
+                .tree
+                .perf
+                .iter()
+                .flat_map(|perf| perf.wakers(budget.has_credit() || self.tree.has_setuid));
             let is_loading = budget.has_credit() && self.tree.is_loading();
             let pause = if is_loading { LOADING_PAUSE.min(due - now) } else { due - now };
             let timeout = Duration::from_secs_f64(pause.max(0.0));

@@ -10,7 +10,7 @@ use super::calls::Invocation;
 use super::clock::Clock;
 use super::inspector::Inspector;
 use super::perf::{Body, Perf, Record};
-use super::thread::{Stat, Thread};
+use super::thread::{Stat, Thread, children_in};
 use crate::event::{Action, CALL_PERIOD, DescriptorTable, Event, ProcessId, Reach, What};
 use crate::program::Program;
 
@@ -35,6 +35,8 @@ pub(super) struct Process {
     pub sampled: u64,
     /// As it was when its program was last read.
     stat: Stat,
+    /// That of the last exec that perf recorded.
+    recorded_name: Vec<u8>,
     table: DescriptorTable,
     /// The number of the drain in which the table was last read.
     table_read: u64,
@@ -56,6 +58,8 @@ pub(super) struct Tree {
     pub docker_clients: HashMap<ProcessId, Vec<Vec<u8>>>,
     /// Some of the job went unrecorded, so counts would be too low.
     pub has_gaps: bool,
+    /// It runs programs that perf loses, and that must be found again at once.
+    pub has_setuid: bool,
     pub exits_so_far: u64,
     /// About how many system calls the job has made.
     pub calls: u64,
@@ -79,6 +83,7 @@ impl Tree {
             processes: HashMap::new(),
             docker_clients: HashMap::new(),
             has_gaps: false,
+            has_setuid: false,
             exits_so_far: 0,
             calls: 0,
             events: VecDeque::new(),
@@ -240,7 +245,14 @@ impl Tree {
                 // The kernel takes all probes off a process that gains privilege, as sudo does.
                 Some((stat, process)) if !stat.is_exiting() => {
                     self.follow(process, &stat);
-                    self.execute(id, stat.name, time);
+                    self.has_setuid = true;
+                    self.has_gaps |=
+                        !children_in(&self.inspector.access, &format!("{id}/task/{id}")).is_empty();
+                    // Some kernels record the exec before they do that, and others never.
+                    if self.processes.get(&id).is_some_and(|known| known.recorded_name != stat.name)
+                    {
+                        self.execute(id, stat.name, time);
+                    }
                 }
                 Some((stat, _)) if !stat.is_dead() => {
                     self.processes.entry(id).and_modify(|known| known.exiting_since = Some(time));
@@ -270,7 +282,12 @@ impl Tree {
                 self.processes.entry(process).and_modify(|known| known.followed += 1);
                 return;
             }
-            Body::Executed { task_name } => return self.execute(process, task_name, time),
+            Body::Executed { task_name } => {
+                self.processes
+                    .entry(process)
+                    .and_modify(|known| known.recorded_name.clone_from(&task_name));
+                return self.execute(process, task_name, time);
+            }
             Body::Exited => {
                 if let Some(known) = self.processes.get_mut(&process) {
                     known.followed = known.followed.saturating_sub(1);
@@ -278,6 +295,8 @@ impl Tree {
                 }
                 return;
             }
+            // The kernel ends the other threads of an exiting process in this way.
+            Body::Signalled { signal: libc::SIGKILL, .. } => return,
             Body::Lost => return self.has_gaps = true,
             Body::Signalled { signal, interrupts } => {
                 return self.count_signal(process, signal, interrupts, time);

@@ -14,9 +14,9 @@ const LOWEST_LIMIT: u64 = 4096;
 const LATEST_START_SECONDS: f64 = 0.25;
 /// Above this limit, the sweep is the likeliest cause at any time.
 const HUGE_LIMIT: u64 = 1 << 20;
-/// The kernel's ticks, of 10 ms each, that it takes to trust the share of system time.
-const FEWEST_TICKS: u64 = 3;
-const LEAST_SYSTEM_SHARE: f64 = 0.2;
+/// The ticks in the kernel, of 10 ms each, that it takes to trust the share of system time.
+const FEWEST_TICKS: u64 = 2;
+const LEAST_SYSTEM_SHARE: f64 = 0.1;
 /// A thread that gets the CPU more often than this, in each second that it runs, is talking to another.
 const MOST_TURNS: f64 = 2000.0;
 /// A loop of calls with a handler for one of these is more likely a storm of signals.
@@ -76,7 +76,7 @@ impl Quiet {
             && self.seconds > self.limit as f64 * SLOWEST_SWEEP;
         // Between its fork and its exec, such a program does little else.
         self.is_known_sweeper
-            || (ticks >= FEWEST_TICKS
+            || (system >= FEWEST_TICKS
                 && system as f64 >= ticks as f64 * LEAST_SYSTEM_SHARE
                 && turns < self.seconds * MOST_TURNS
                 && !could_be_storm)

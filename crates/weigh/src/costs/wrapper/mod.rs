@@ -15,6 +15,7 @@ use super::{Cost, Job};
 use crate::analysis::{Follower, Image, Slice};
 use crate::finding::Finding;
 use crate::tally::Tally;
+use crate::time::TimeKind;
 
 pub(crate) const KIND: &str = "wrapper";
 
@@ -33,9 +34,10 @@ const LAUNCHER_SECONDS: f64 = 0.25;
 pub(super) struct Wrappers {
     living: HashMap<u64, Wrapping>,
     programs: Tally<BTreeMap<Style, (Example, Time)>>,
-    /// By path, the programs that were not seen to start anything. A brief command is easily
+    /// By path or else name, the programs that were not seen to start anything. A brief command is easily
     /// missed, so if such a program is a wrapper at other times, it was one then too.
     unseen: Tally<Time>,
+    has_missed_words: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,9 +90,13 @@ impl Wrappers {
 impl Follower for Wrappers {
     fn executed(&mut self, new: &Image) {
         if new.program.words.is_empty() {
+            self.has_missed_words = true;
             return;
         }
         for (depth, above) in new.lineage().skip(1).take(DEEPEST).enumerate() {
+            if above.program.words.is_empty() {
+                continue;
+            }
             let is_direct = depth == 0;
             let replaces = above.process == new.process;
             let wrapping = self.living.entry(above.id).or_default();
@@ -132,6 +138,10 @@ impl Follower for Wrappers {
     }
 
     fn spent(&mut self, slice: &Slice<'_>) {
+        // A wait for a lock or a password is not the price of being wrapped.
+        if slice.kind == TimeKind::Outside {
+            return;
+        }
         let time = Time { count: 0, seconds: slice.thread_seconds(), wall_seconds: slice.seconds };
         for above in slice.image.lineage().take(DEEPEST + 1) {
             let wrapping = self.living.entry(above.id).or_default();
@@ -150,8 +160,9 @@ impl Follower for Wrappers {
         let Wrapping { helpers, wrapped, is_ruled_out, time, .. } =
             self.living.remove(&image.id).unwrap_or_default();
         let Some(Wrapped { style, lead, example, .. }) = wrapped else {
-            if helpers == 0 && time.seconds < LONGEST_SECONDS && !image.program.path.is_empty() {
-                *self.unseen.of(&String::from_utf8_lossy(&image.program.path)) +=
+            if helpers == 0 && time.seconds < LONGEST_SECONDS {
+                let path = String::from_utf8_lossy(&image.program.path);
+                *self.unseen.of(if path.is_empty() { image.name() } else { &path }) +=
                     Time { count: 1, ..time };
             }
             return;
@@ -173,13 +184,14 @@ impl Cost for Wrappers {
         let mut findings = Vec::new();
         for (program, styles) in self.programs {
             for (style, (example, mut time)) in styles {
-                time += self
-                    .unseen
-                    .get(&example.own_path)
-                    .copied()
-                    .filter(|_| style == Style::Prefix)
-                    .unwrap_or_default();
-                findings.push(finding(job, program.clone(), style, &example, time));
+                // A shim's command has the same name, and an env line has its script's.
+                let is_named = matches!(style, Style::Prefix | Style::Launcher);
+                for key in [&example.own_path, &program].into_iter().filter(|_| is_named) {
+                    time += self.unseen.get(key).copied().unwrap_or_default();
+                }
+                let mut finding = finding(job, program.clone(), style, &example, time);
+                finding.count = finding.count.filter(|_| is_named || !self.has_missed_words);
+                findings.push(finding);
             }
         }
         findings

@@ -16,6 +16,11 @@ const DESCRIPTOR_PATHS: [&str; 3] = ["/dev/fd/", "/proc/", "/memfd:"];
 /// The scripts here are the distribution's.
 const SYSTEM_PATHS: [&str; 5] = ["/usr/bin/", "/usr/sbin/", "/usr/share/", "/usr/lib", "/bin/"];
 
+/// Wrappers that mean the same around many commands as around each, unlike timeout or flock.
+const SHAREABLE: [&str; 10] = [
+    "sudo", "doas", "runuser", "setpriv", "chroot", "schroot", "nsenter", "ip", "fakeroot", "conda",
+];
+
 /// One call of a wrapper, which stands for all.
 pub(super) struct Example {
     pub name: String,
@@ -93,6 +98,10 @@ pub(super) fn finding(
              the value of root_helper_daemon",
             all_but_one,
         ),
+        Style::Prefix if !SHAREABLE.contains(&&*program) => {
+            (String::new(), "call the command directly, if it can do without", 0.0)
+        }
+        Style::Prefix if time.count == 1 => (String::new(), "it is started only once", 0.0),
         Style::Prefix => (
             format!("{prefix} sh -e commands.sh"),
             "gather the commands that can share one start of the wrapper in a script",
@@ -117,6 +126,9 @@ pub(super) fn finding(
                 1.0,
             )
         }
+        Style::Launcher if prefix != example.prefix.whole_line() => {
+            (String::new(), "call what the script does, which --command-lines shows", 0.0)
+        }
         Style::Launcher => {
             (prefix, "call this in place of the script, with whatever that sets up for it", 1.0)
         }
@@ -130,8 +142,8 @@ pub(super) fn finding(
     Finding {
         evidence,
         remedy: (part > 0.0).then_some(remedy),
-        advice: if part > 0.0 { advice } else { "it is started only once" }.into(),
-        likely_saving_seconds: Some(time.wall_seconds * part),
+        advice: advice.into(),
+        likely_saving_seconds: (part > 0.0).then_some(time.wall_seconds * part),
         ..job.finding(KIND, program, Some(time.count), time.seconds)
     }
 }

@@ -8,14 +8,16 @@ mod records;
 
 use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io::{self, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::Pid;
-use unladen_host::channel::fork_with_channel;
 use unladen_sys::descriptors;
 use unladen_sys::perf::{Probe, Ring, follow_tasks};
 use unladen_sys::seccomp::Call;
@@ -71,7 +73,7 @@ impl Perf {
         let plain = time_a_call();
         let rehearsals = perf.wanted().iter().map(Probe::rehearse).collect::<io::Result<_>>()?;
         perf.call_cost = CallCost { plain, added: (time_a_call() - plain).max(0.0) };
-        // Closing the last probe on a tracepoint takes tens of milliseconds.
+        // They stay, so that no other is the last on its tracepoint.
         perf.probes = rehearsals;
         Ok(perf)
     }
@@ -132,15 +134,21 @@ impl Perf {
         records
     }
 
-    /// Leaves the slow closing of the probes to a child, which nobody waits for.
+    /// Closing the last probe on a tracepoint takes a tenth of a second, which this leaves to the kernel.
+    ///
+    /// One probe on each is sent into a socket along with that socket. Nothing can reach them then,
+    /// so the kernel's collector closes them, when it is woken by the closing of another socket.
     pub fn close_in_background(self) {
-        let child = fork_with_channel::<(), ()>(|parent| {
-            let mut kept: Vec<_> = self.probes.iter().map(AsRawFd::as_raw_fd).collect();
-            kept.push(parent.as_raw_fd());
-            descriptors::shed_and_finish(&kept, || _ = parent.receive())
-        });
+        let Ok((sender, receiver)) = UnixStream::pair() else { return };
+        let last = self.probes.iter().take(self.wanted().len()).map(AsFd::as_fd);
+        let descriptors = Vec::from_iter(last.chain([receiver.as_fd()]));
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        let _ = sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty());
         drop(self);
-        drop(child);
+        drop(receiver);
+        drop(sender);
     }
 }
 
