@@ -139,12 +139,6 @@ def micromamba() -> Iterator[Case]:
     )
 
 
-def npm() -> Iterator[Case]:
-    shell("echo {} >package.json; npm install --silent eslint typescript")
-    command = ["npm", "ci", "--offline", "--silent"]
-    yield Case(Workload("npm ci", command), "setup", ["true"])
-
-
 def cargo() -> Iterator[Case]:
     manifest = workloads.PROJECT / "Cargo.toml"
     words = f"build -q --offline -p unladen-host --manifest-path {manifest} --target-dir target"
@@ -153,7 +147,7 @@ def cargo() -> Iterator[Case]:
 
 def postgres() -> Iterator[Case]:
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
-    Path.cwd().chmod(0o755)
+    shell("chmod 755 . ..")
     script = f"""PATH={programs}; export PGDATA=db/data PGHOST=$PWD/db; initdb
         pg_ctl -w -o "-k $PGHOST -h ''" -l db/log start
         pgbench -i postgres; pgbench -t 2000 postgres; pg_ctl -w stop"""
@@ -214,6 +208,5 @@ ALL: list[Callable[[], Iterator[Case]]] = [
     synchronous_writes,
     sqlite,
     rpm,
-    npm,
     compressors,
 ]

@@ -44,8 +44,11 @@ pub fn overview(weighing: &Weighing) -> String {
 /// How the job was watched, and what that cannot see.
 pub fn source(weighing: &Weighing) -> &'static str {
     match weighing.source {
+        Source::Perf if weighing.processes.is_none() => {
+            "Source: /proc, and perf events for only a part of the job, so there are no counts."
+        }
         Source::Perf => {
-            "Source: perf events and /proc. Counts are exact; times are sampled, and stop at other daemons."
+            "Source: perf events and /proc. Counts are exact and times sampled; the work of daemons is not seen."
         }
         Source::Proc => {
             "Source: /proc alone, which gives no counts, and sees neither a running thread's call nor what another user's process waits for."

@@ -15,6 +15,7 @@ pub(crate) struct Advice {
     /// And one of these programs above it, if there are any.
     pub under: &'static [&'static str],
     /// The starts of arguments which show that the remedy is in use, or would do nothing.
+    /// A cost asks about these with [`is_in_use`](Self::is_in_use).
     pub unless: &'static [&'static str],
     pub needs: Need,
     pub remedy: Option<&'static str>,
