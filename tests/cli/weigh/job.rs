@@ -115,13 +115,16 @@ cases! {
         );
     }
 
-    #[needs(PERF)]
-    fn a_setuid_program_gains_its_privilege_and_root_still_follows_it(sh: &Shell) {
+    #[needs(PERF, PYTHON)]
+    fn a_setuid_program_gains_its_privilege_and_root_counts_on_or_not_at_all(sh: &Shell) {
         sh.passes(
-            r#"cp /usr/bin/env .; chmod 4755 env
+            r#"cp /usr/bin/env /usr/bin/python3 .; chmod 4755 env python3
             expect 'for an ordinary user' 0 "$(ordinary unladen weigh -- ./env id -u)"
-            unladen weigh --user nobody --json report -- ./env sh -pc 'sleep 0.3; sync .; sync .'"#,
+            unladen weigh --user nobody --json report -- ./python3 -c \
+                'import os, time; time.sleep(0.5); os.setuid(0); os.system("sync .; sync .; sleep 0.1")'
+            unladen weigh --user nobody --json lost -- ./env sh -pc 'sleep 0.3; sleep 0.3; sync .'"#,
         );
+        assert!(sh.json("lost")["processes"].is_null());
         assert_eq!(finding(sh, "flush", "sync")["count"], 2);
     }
 

@@ -37,6 +37,7 @@ pub(super) struct Process {
     stat: Stat,
     /// That of the last exec that perf recorded.
     recorded_name: Vec<u8>,
+    is_setuid: bool,
     table: DescriptorTable,
     /// The number of the drain in which the table was last read.
     table_read: u64,
@@ -162,6 +163,22 @@ impl Tree {
         }
     }
 
+    /// For a process that has gained privilege. Anything that it did meanwhile is a gap.
+    fn follow_again(&mut self, process: Pid, stat: &Stat) {
+        let id = process.as_raw_pid();
+        self.follow(process, stat);
+        self.has_setuid = true;
+        let access = &self.inspector.access;
+        let has_gone_on = Stat::of(access, id).is_none_or(|now| now.name != stat.name)
+            || !children_in(access, &format!("{id}/task/{id}")).is_empty();
+        // While its real and effective ids differ, each exec loses the probes again.
+        let is_again = [id, stat.parent]
+            .iter()
+            .any(|id| self.processes.get(id).is_some_and(|known| known.is_setuid));
+        self.has_gaps |= has_gone_on || is_again;
+        self.processes.entry(id).and_modify(|known| known.is_setuid = true);
+    }
+
     fn execute(&mut self, process: ProcessId, task_name: Vec<u8>, time: f64) {
         if let Some(Unread { execution: execution @ None, .. }) = self.unread.get_mut(&process) {
             *execution = Some((time, task_name));
@@ -244,10 +261,7 @@ impl Tree {
             match Stat::of(&self.inspector.access, id).zip(Pid::from_raw(id)) {
                 // The kernel takes all probes off a process that gains privilege, as sudo does.
                 Some((stat, process)) if !stat.is_exiting() => {
-                    self.follow(process, &stat);
-                    self.has_setuid = true;
-                    self.has_gaps |=
-                        !children_in(&self.inspector.access, &format!("{id}/task/{id}")).is_empty();
+                    self.follow_again(process, &stat);
                     // Some kernels record the exec before they do that, and others never.
                     if self.processes.get(&id).is_some_and(|known| known.recorded_name != stat.name)
                     {
