@@ -12,15 +12,16 @@ pub const BROWSER: Need =
 pub const BROWSE: &str = "python3 $FIXTURES/browse.py page.html";
 const ALL: &str = "--json report --markdown summary --html page.html --trace trace";
 
-/// A sweep is always ranked, so this name reaches every output.
+/// A sweep is always ranked, so this name reaches every output. The program first waits on a pipe,
+/// so that its whole name is read however busy the machine is.
 const HOSTILE_NAME: &str =
     "<img src=x onerror=\"document.title=1\">|`[a](b)`*c*&amp;\n::error::\x1b[31m'";
 
 fn hostile_job() -> String {
     let name = HOSTILE_NAME.replace('\'', r"'\''");
     format!(
-        r#"name='{name}'; mkdir "d$name"; cc -pthread -o "$name" $FIXTURES/costs.c; ulimit -n 4096
-        unladen weigh --command-lines {ALL} -- sh -c 'for n in $(seq 20); do "./$0" close up; done; "./$0" flush "d$0/f"' "$name" $'</code><script>\xff```' 2>said"#
+        r#"name='{name}'; mkdir "d$name"; mkfifo slow; cc -pthread -o "$name" $FIXTURES/costs.c; ulimit -n 4096
+        unladen weigh --command-lines {ALL} -- sh -c '(sleep 0.5; cat slow >/dev/null) & "./$0" flush slow; "./$0" close up; "./$0" flush "d$0/f"' "$name" $'</code><script>\xff```' 2>said"#
     )
 }
 
