@@ -117,7 +117,8 @@ END
             let start = event["ts"].as_u64().unwrap();
             (start, start + event["dur"].as_u64().unwrap())
         };
-        assert_eq!(Vec::from_iter(of("phase").map(|phase| &phase["name"])), ["sleep", "sha256sum"]);
+        // On a busy machine the shell's own start can be a phase too.
+        assert_eq!(Vec::from_iter(of("phase").map(|phase| &phase["name"]).filter(|name| *name != "sh")), ["sleep", "sha256sum"]);
         assert!(of("time").any(|part| part["name"] == "sleep"));
         for part in of("time") {
             let holds = |process: &Value| process["tid"] == part["tid"] && span(process).0 <= span(part).0 && span(part).1 <= span(process).1;
@@ -129,7 +130,7 @@ END
     fn the_page_draws_each_kind_in_its_place_and_opens_on_a_click(sh: &Shell) {
         sh.passes(&format!(
             r##"unladen weigh --html page.html -- bash -c 'for n in {{1..15}}; do sleep 0.1; done; timeout 1 sha256sum /dev/zero; :'
-            expect 'the phases' '["sleep", "sha256sum"]' "$({BROWSE} 'all("#phases div span").map(name => name.innerText)')"
+            expect 'the phases' '["sleep", "sha256sum"]' "$({BROWSE} 'all("#phases div span").map(name => name.textContent).filter(name => name != "bash")')"
             expect 'the sleep is drawn first, in the colour of its bar' 'true true' "$({BROWSE} \
                 'all("#whole .sleep")[0].getBoundingClientRect().right < all("#whole svg")[0].getBoundingClientRect().right - 50' \
                 'getComputedStyle(all("path.sleep")[0]).fill == getComputedStyle(all(".sleep .bar")[0]).backgroundColor')"

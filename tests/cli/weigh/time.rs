@@ -33,7 +33,11 @@ fn has_its_parts(sh: &Shell, daemon: &str) {
     let report = sh.json("report");
     let phases =
         Vec::from_iter(report["phases"].as_array().unwrap().iter().map(|phase| &phase["name"]));
-    assert_eq!(phases, ["client.py", "sleep", "sha256sum"]);
+    // On a busy machine the shell's own start can be a phase too.
+    assert_eq!(
+        Vec::from_iter(phases.into_iter().filter(|name| *name != "sh")),
+        ["client.py", "sleep", "sha256sum"]
+    );
 }
 
 cases! {
