@@ -49,10 +49,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     for (heading, changes) in sections(&difference) {
         text += &format!("\n{}", Table::new(heading, changes).aligned());
     }
-    match outputs.into_iter().any(|(_, path)| takes_stdout(path)) {
-        true => messages::line(text.trim_end()),
-        false => messages::print(text)?,
-    }
+    messages::report(&text, outputs.into_iter().any(|(_, path)| takes_stdout(path)))?;
     json.map(|output| output.write_json(&difference)).transpose()?;
     markdown.map(|output| output.write(|out| write_markdown(out, &difference))).transpose()?;
     Ok(ExitCode::SUCCESS)

@@ -32,6 +32,15 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
     }
 }
 
+/// Prints a command's result, unless a document has taken standard output.
+pub fn report(text: &str, is_stdout_taken: bool) -> anyhow::Result<()> {
+    if is_stdout_taken {
+        line(text.trim_end());
+        return Ok(());
+    }
+    print(text)
+}
+
 /// The lines that tell what to do about a finding.
 pub fn remedy(remedy: Option<&str>, advice: &str) -> impl Iterator<Item = String> + use<> {
     let fix = remedy.map(|remedy| format!("    fix:  {}", inert(remedy)));

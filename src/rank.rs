@@ -76,10 +76,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if !ranking.findings.is_empty() {
         text += &format!("\n{}", Table::new(COLUMNS, rows(&ranking, MOST_ON_SCREEN)).aligned());
     }
-    match outputs.into_iter().any(|(_, path)| takes_stdout(path)) {
-        true => messages::line(text.trim_end()),
-        false => messages::print(text)?,
-    }
+    messages::report(&text, outputs.into_iter().any(|(_, path)| takes_stdout(path)))?;
     json.map(|output| output.write_json(&ranking)).transpose()?;
     markdown.map(|output| output.write(|out| write_markdown(out, &ranking))).transpose()?;
     page.map(|output| output.write(|out| write_page(out, &ranking))).transpose()?;

@@ -229,9 +229,8 @@ impl<S> Watch<S> {
     }
 
     /// Leaves this process with one thread again.
-    pub fn finish(mut self) -> Result<(S, Circumstances, Coverage), Error> {
+    pub fn finish(self) -> Result<(S, Circumstances, Coverage), Error> {
         let _ = self.line.shutdown(std::net::Shutdown::Write);
-        let _ = self.line.read(&mut [0]);
         let (watcher, sink) =
             self.thread.join().map_err(|_| "its thread failed").context(ATTEMPT)?;
         let Watcher { tree, sampler, containers, seconds, .. } = watcher;

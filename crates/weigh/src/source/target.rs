@@ -10,7 +10,7 @@ use unladen_host::access::Access;
 use unladen_host::{Context, Error, cgroup};
 
 use super::inspector::Inspector;
-use super::thread::{Stat, children_in};
+use super::thread::{Stat, children_of};
 use crate::event::ProcessId;
 use crate::program::Program;
 
@@ -112,10 +112,6 @@ impl Target {
         let program = |id| inspector.program(Pid::from_raw(id)?, &Stat::of(&inspector.access, id)?);
         self.members(&inspector.access).into_iter().find_map(program).unwrap_or_default()
     }
-}
-
-fn children_of(access: &Access, process: ProcessId) -> Vec<ProcessId> {
-    children_in(access, &format!("{process}/task/{process}"))
 }
 
 /// `id` may be that of any of its threads.

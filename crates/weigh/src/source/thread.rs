@@ -240,8 +240,13 @@ impl Thread {
     }
 }
 
+/// Those of its first thread.
+pub(super) fn children_of(access: &Access, process: i32) -> Vec<i32> {
+    children_in(access, &format!("{process}/task/{process}"))
+}
+
 /// `directory` is that of a thread.
-pub(super) fn children_in(access: &Access, directory: &str) -> Vec<i32> {
+fn children_in(access: &Access, directory: &str) -> Vec<i32> {
     let text = access.procfs().read(&format!("{directory}/children"), 1 << 20).unwrap_or_default();
     String::from_utf8_lossy(&text).split_whitespace().filter_map(|id| id.parse().ok()).collect()
 }

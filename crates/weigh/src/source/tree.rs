@@ -10,7 +10,7 @@ use super::calls::Invocation;
 use super::clock::Clock;
 use super::inspector::Inspector;
 use super::perf::{Body, Perf, Record};
-use super::thread::{Stat, Thread, children_in};
+use super::thread::{Stat, Thread, children_of};
 use crate::event::{Action, CALL_PERIOD, DescriptorTable, Event, ProcessId, Reach, What};
 use crate::program::Program;
 
@@ -170,7 +170,7 @@ impl Tree {
         self.has_setuid = true;
         let access = &self.inspector.access;
         let has_gone_on = Stat::of(access, id).is_none_or(|now| now.name != stat.name)
-            || !children_in(access, &format!("{id}/task/{id}")).is_empty();
+            || !children_of(access, id).is_empty();
         // While its real and effective ids differ, each exec loses the probes again.
         let is_again = [id, stat.parent]
             .iter()
