@@ -170,8 +170,9 @@ cases! {
 
     #[needs(PYTHON)]
     fn a_program_that_handles_signals_while_it_flushes_is_not_told_to_defer(sh: &Shell) {
-        let job = "import os, signal as s; s.signal(s.SIGALRM, lambda *_: 0); s.setitimer(0, 0.002, 0.002); f = os.open('f', 66)\n\
-            for _ in range(1500): os.pwrite(f, b'x', 0); os.fsync(f)\n\
+        let job = "import os, time, signal as s; s.signal(s.SIGALRM, lambda *_: 0); s.setitimer(0, 0.002, 0.002)\n\
+            f = os.open('f', 66); end = time.time() + 1.5\n\
+            while time.time() < end: os.pwrite(f, bytes(4 << 20), 0); os.fsync(f)\n\
             s.setitimer(0, 0)";
         for options in ["", "--source proc"] {
             sh.passes(&format!("unladen weigh {options} --json report -- python3 -c \"{job}\""));

@@ -174,7 +174,9 @@ cases! {
 
     #[needs(PERF, PYTHON)]
     fn a_job_that_needs_sudo_gets_no_plan_that_would_break_it(sh: &Shell) {
-        let job = "import os; f = os.open('f', 66)\nfor _ in range(3000): os.pwrite(f, b'x', 0); os.fsync(f)";
+        // On a fast disk, sampling misses flushes of less.
+        let job = "import os, time; f = os.open('f', 66); end = time.time() + 1.5\n\
+            while time.time() < end: os.pwrite(f, bytes(4 << 20), 0); os.fsync(f)";
         sh.passes(&format!(r#"cp /bin/sleep sudo; ordinary unladen weigh --json report -- sh -c './sudo 0.2; python3 -c "$0"' "{job}""#));
         assert!(finding(sh, "flush", "python3")["remedy"].is_null() && sh.json("report")["run"].is_null());
     }

@@ -78,10 +78,10 @@ cases! {
     fn the_page_of_a_large_job_leaves_out_the_briefest_processes(sh: &Shell) {
         sh.prints(
             &format!(
-                r#"unladen weigh --html page.html -- sh -c 'for n in $(seq 2499); do (:); done'
+                r#"unladen weigh --html page.html -- sh -c 'for n; do (:); done' sh {{1..2499}}
                 {BROWSE} 'all(".process").length' 'all("details .aside").map(note => note.textContent)'"#
             ),
-            r#"1001 ["and 1,500 briefer processes"]"#,
+            r#"1000 ["and 1,500 briefer processes"]"#,
         );
     }
 
