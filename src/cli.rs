@@ -52,6 +52,7 @@ It changes nothing, needs no root, and takes under 10 seconds.")]
 Examples:
   unladen run --fast -- rpm --root /srv/root -i *.rpm
   unladen run --scratch build --keep build/out -- make -C build
+  unladen run --scratch . --setup 'npm ci' --key-file package-lock.json --setup-cache ~/.npm -- npm test
   unladen run --plan unladen.toml --dry-run
 
 The exit status is the job's, or 125 if unladen failed, 126 if the command could not be executed \
@@ -67,6 +68,12 @@ Examples:
 
 Each run starts on a fresh copy of every --scratch directory, so its real files stay as they are.")]
     Compare(crate::compare::Options),
+
+    /// List, remove, export and import the layers that --setup has saved
+    Layers(crate::layers::Options),
+
+    /// Mount a scratch that lasts across commands
+    Scratch(Group<crate::scratch::Command>),
 
     /// Serve disposable disks to builds over NBD, attach them, and learn from their logs
     Disk(Group<crate::disk::Command>),

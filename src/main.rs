@@ -1,14 +1,15 @@
 //! The `unladen` command: argument parsing and rendering over the crates that do the work.
 
+mod announcer;
 mod cli;
 mod compare;
 mod diff;
 mod disk;
 mod doctor;
-mod duration;
 mod environment;
 mod generate;
 mod html;
+mod layers;
 mod markdown;
 mod messages;
 mod output;
@@ -16,7 +17,9 @@ mod plan_options;
 mod rank;
 mod rootwrap;
 mod run;
+mod scratch;
 mod separator;
+mod setup_options;
 mod table;
 mod weigh;
 
@@ -42,6 +45,8 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::main(options),
         Command::Run(options) => run::main(options),
         Command::Compare(options) => compare::main(options),
+        Command::Layers(options) => layers::main(options),
+        Command::Scratch(group) => scratch::main(group.command),
         Command::Disk(group) => disk::main(group.command),
         Command::Rootwrap(group) => rootwrap::main(group.command),
         Command::Generate(group) => generate::main(group.command, Cli::command()),

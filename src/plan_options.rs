@@ -7,6 +7,13 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use unladen_job::{Flush, Nofile, OwnerUids, Plan, Scratch};
 
 use crate::output::refuse_clashes;
+use crate::setup_options::SetupOptions;
+
+pub const SCRATCH_FORM: &str = "DIR[,store=memory|disk|URI][,size=SIZE][,...]";
+
+pub fn scratch_parser() -> impl TypedValueParser<Value = Scratch> {
+    OsStringValueParser::new().try_map(|word| Scratch::parse(&word))
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Plan options")]
@@ -42,11 +49,7 @@ pub struct PlanOptions {
     /// Show the job DIR's contents, and throw away what it writes there; the store is on disk
     /// by default, dir=PATH places it, copy=true copies DIR into the store in place of an overlay, store=URI may be repeated,
     /// and trust=true has --keep copy set-id bits, capabilities and devices from such a store
-    #[arg(
-        long,
-        value_name = "DIR[,store=memory|disk|URI][,size=SIZE][,...]",
-        value_parser = OsStringValueParser::new().try_map(|word| Scratch::parse(&word)),
-    )]
+    #[arg(long, value_name = SCRATCH_FORM, value_parser = scratch_parser())]
     scratch: Vec<Scratch>,
 
     /// Copy PATH out of its scratch directory, atomically and durably; a failed job's goes beside an old one
@@ -72,6 +75,9 @@ pub struct PlanOptions {
     /// Read these options from a TOML file; flags win
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
+
+    #[command(flatten)]
+    setups: SetupOptions,
 }
 
 impl PlanOptions {
@@ -79,6 +85,7 @@ impl PlanOptions {
     pub fn into_plan(self, output: (&str, Option<&Path>)) -> anyhow::Result<Plan> {
         let stored = self.plan.as_deref().filter(|file| file.is_file());
         refuse_clashes([("--plan", stored), output])?;
+        let (setup, layering) = self.setups.into_parts()?;
         let plan = Plan {
             fast: self.fast,
             nofile: self.nofile,
@@ -88,6 +95,8 @@ impl PlanOptions {
             flush: self.flush,
             keep_flush: self.keep_flush,
             scratch: self.scratch,
+            setup,
+            layering,
             keep: self.keep,
             keep_on_failure: self.keep_on_failure,
             own_accounting: self.own_accounting,

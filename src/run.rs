@@ -8,6 +8,7 @@ use clap::Args;
 use unladen_host::Error;
 use unladen_job::{Launch, Plan};
 
+use crate::announcer::ANNOUNCER;
 use crate::output::Output;
 use crate::plan_options::PlanOptions;
 use crate::{environment, messages};
@@ -18,7 +19,7 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
 
-    /// Write flushes skipped and kept, sweeps shortened and scratch used, as JSON; - is standard output
+    /// Write flushes skipped and kept, sweeps shortened, scratch used and layers reused, as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
@@ -46,10 +47,11 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         options.report.as_deref().map(Output::check).transpose()?;
         return dry_run(&plan);
     }
-    let launch = Launch::prepare(&plan)?.telling(|text| messages::notice(text));
+    let mut launch = Launch::prepare(&plan)?.telling(|text| messages::notice(text));
     let output = options.report.as_deref().map(Output::reserve).transpose()?;
     if !options.quiet {
         launch.notices().iter().for_each(messages::notice);
+        launch = launch.announcing(ANNOUNCER);
     }
     let report = match output {
         Some(_) => launch.supervise(&options.command),

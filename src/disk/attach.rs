@@ -26,7 +26,7 @@ pub struct Options {
     connections: Option<usize>,
 
     /// How long to try to reconnect [default: the server's grace period, or 60s]
-    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = unladen_host::duration::parse)]
     timeout: Option<Duration>,
 
     /// Refuse writes

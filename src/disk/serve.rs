@@ -41,7 +41,7 @@ pub struct Options {
     temporary: bool,
 
     /// How long a named disk outlives its last connection [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = unladen_host::duration::parse)]
     grace: Option<Duration>,
 
     /// Format fresh disks: ext4, xfs, another type, or a shell command that writes to "$disk"
@@ -73,7 +73,7 @@ pub struct Options {
     max_connections: Option<usize>,
 
     /// How long a client may take over its handshake [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse, help_heading = "Limits")]
+    #[arg(long, value_name = "DURATION", value_parser = unladen_host::duration::parse, help_heading = "Limits")]
     handshake_timeout: Option<Duration>,
 
     #[command(flatten)]

@@ -14,11 +14,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueEnum};
-use unladen_host::Error;
+use unladen_host::{Error, duration};
 use unladen_weigh::{NewJob, Running, Scale, Source, Trial, Weighing};
 
 use self::files::FileOptions;
-use crate::{compare, duration, environment, messages};
+use crate::{compare, environment, messages};
 
 #[derive(Args)]
 #[command(group(

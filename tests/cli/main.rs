@@ -12,6 +12,7 @@ mod integrations;
 mod interruptions;
 mod keep;
 mod launcher;
+mod layers;
 mod manual;
 mod nesting;
 mod packages;
@@ -43,6 +44,12 @@ fn main() -> std::process::ExitCode {
         interruptions::CASES,
         keep::CASES,
         launcher::CASES,
+        layers::exactness::CASES,
+        layers::lasting::CASES,
+        layers::registry::CASES,
+        layers::reuse::CASES,
+        layers::root::CASES,
+        layers::store::CASES,
         manual::CASES,
         nesting::CASES,
         packages::CASES,

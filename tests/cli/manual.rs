@@ -6,7 +6,7 @@ use crate::rootwrap::PRIVATE_ETC;
 use crate::sweeps::GUEST;
 
 /// Sets `$commands` to every command that has no subcommands, one on each line.
-const COMMANDS: &str = r#"unladen generate man man; commands=$(ls man | sed 's/\.1$//; s/-/ /g' | grep -vxE 'unladen( disk| rootwrap| generate)?')"#;
+const COMMANDS: &str = r#"unladen generate man man; commands=$(ls man | sed 's/\.1$//; s/-/ /g' | grep -vxE 'unladen( disk| rootwrap| generate| layers| scratch)?')"#;
 
 cases! {
     #[needs(Root, PRIVATE_ETC, Tool("make"), Tool("nbdinfo"), Tool("sudo"), Tool("iptables-restore"))]
@@ -38,7 +38,7 @@ cases! {
     fn every_command_has_an_example_and_refuses_an_unknown_option_with_125(sh: &Shell) {
         sh.passes(
             &format!(r#"{COMMANDS}
-            expect 'the number of commands' 20 "$(wc -l <<<"$commands")"
+            expect 'the number of commands' 29 "$(wc -l <<<"$commands")"
             while read -r command; do
                 $command --help >help
                 expect "$command has a heading for examples" 0 "$(status grep -q '^Examples\?:' help)"

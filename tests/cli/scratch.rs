@@ -301,7 +301,6 @@ cases! {
         sh.passes("mkdir s; touch f");
         sh.refuses("unladen run --scratch absent").says("create the directory");
         sh.refuses("unladen run --scratch f").says("not a directory");
-        sh.refuses("unladen run --scratch /").says("cannot cover /");
         sh.refuses("unladen run --scratch s --scratch ./s").says("twice");
         sh.refuses("unladen run --scratch s --fast --keep-flush s/db").says("--keep");
         sh.refuses("ordinary unladen run --scratch s,store=disk,size=1G").says("leave out size=");

@@ -95,7 +95,7 @@ pub fn way_out(error: &rustls::Error) -> Option<&'static str> {
 
 /// aws-lc has the post-quantum key exchange that ring lacks, but slows the start of every job.
 #[allow(deprecated)]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

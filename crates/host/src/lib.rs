@@ -4,12 +4,13 @@
 //! - The machine: [`mounts`], [`memory`], each [`cgroup`], the [`kernel`]'s version, and each [`user`].
 //! - Our own processes and threads: a [`channel`] to a forked child, and [`sync`].
 //! - The disk: [`batch_flush`].
-//! - People: the one [`Error`] type, a [`size`] as they write it, and their [`spelling`].
+//! - People: the one [`Error`] type, a [`size`] or a [`duration`] as they write it, and their [`spelling`].
 
 pub mod access;
 pub mod batch_flush;
 pub mod cgroup;
 pub mod channel;
+pub mod duration;
 mod error;
 pub mod kernel;
 pub mod memory;

@@ -7,11 +7,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags, statx};
+use rustix::mount::MountFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::procfs::Procfs;
 
-/// The source of every scratch mount, by which a nested unladen knows one.
+/// The source of every scratch mount, by which a nested unladen knows one. That of a lasting one goes
+/// on with a colon and the id of the process that holds it.
 pub const SCRATCH_SOURCE: &str = "unladen-scratch";
 /// How the name of a store that is a plain directory starts. A bind mount of one shows that name.
 pub const SCRATCH_DIRECTORY: &str = ".unladen-scratch";
@@ -49,11 +51,15 @@ pub enum Medium {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub id: u64,
+    /// The id of the mount that it is mounted on.
+    pub parent: u64,
     pub device: Device,
     /// The directory of the filesystem that is mounted: `/`, except for a bind mount.
     pub root: PathBuf,
     pub point: PathBuf,
     pub read_only: bool,
+    /// Those of nosuid, nodev, noexec and nosymfollow that it has.
+    pub restrictions: MountFlags,
     pub kind: String,
     /// The device's node, or any word for a filesystem that has none.
     pub source: PathBuf,
@@ -75,6 +81,11 @@ impl Mount {
         }
     }
 
+    /// Whether its path leads to it, and not to another that was mounted over it.
+    pub fn is_visible(&self) -> bool {
+        identify(CWD, &self.point).is_ok_and(|at| at.stx_mnt_id == self.id)
+    }
+
     /// Where `path` is within the filesystem, which is the same through every bind mount.
     pub fn locate(&self, path: &Path) -> Option<PathBuf> {
         Some(self.root.join(path.strip_prefix(&self.point).ok()?))
@@ -84,7 +95,7 @@ impl Mount {
         let mut fields = line.split(|&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let id = text()?;
-        let _parent = text()?;
+        let parent = text()?;
         let (major, minor) = text()?.split_once(':')?;
         let root = fields.next()?;
         let point = fields.next()?;
@@ -94,14 +105,25 @@ impl Mount {
         let source = unescape(fields.next()?);
         let mut own_options = fields.next()?.split(|&byte| byte == b',');
         let root = unescape(root);
+        let restriction = |option: &[u8]| match option {
+            b"nosuid" => MountFlags::NOSUID,
+            b"nodev" => MountFlags::NODEV,
+            b"noexec" => MountFlags::NOEXEC,
+            b"nosymfollow" => MountFlags::NOSYMFOLLOW,
+            _ => MountFlags::empty(),
+        };
+        let has_our_source =
+            source.to_str().and_then(|it| it.split(':').next()) == Some(SCRATCH_SOURCE);
         let is_store = |name: &OsStr| name.as_bytes().starts_with(SCRATCH_DIRECTORY.as_bytes());
         Some(Self {
             id: id.parse().ok()?,
+            parent: parent.parse().ok()?,
             device: Device(major.parse().ok()?, minor.parse().ok()?),
             point: unescape(point),
             read_only: options.starts_with(b"ro"),
+            restrictions: options.split(|&byte| byte == b',').map(restriction).collect(),
             upper: own_options.find_map(|option| option.strip_prefix(b"upperdir=")).map(unescape),
-            is_scratch: source == Path::new(SCRATCH_SOURCE) || root.iter().any(is_store),
+            is_scratch: has_our_source || root.iter().any(is_store),
             root,
             kind,
             source,
@@ -121,10 +143,12 @@ impl Mount {
         };
         Some(Self {
             id: root.stx_mnt_id,
+            parent: 0,
             device: Device::of(&root),
             root: "/".into(),
             point: "/".into(),
             read_only: false,
+            restrictions: MountFlags::empty(),
             kind: kind.into(),
             source: PathBuf::new(),
             upper: None,
@@ -176,8 +200,14 @@ impl Mounts {
         Ok(Self(text.split(|&byte| byte == b'\n').filter_map(Mount::parse).collect()))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Mount> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Mount> {
         self.0.iter()
+    }
+
+    /// All that is mounted on `top` or on those, each before what is mounted on it.
+    pub fn beneath(&self, top: &Mount) -> Vec<&Mount> {
+        let children = self.iter().filter(|mount| mount.parent == top.id && mount.id != top.id);
+        children.flat_map(|child| [child].into_iter().chain(self.beneath(child))).collect()
     }
 
     pub fn by_id(&self, id: u64) -> Option<&Mount> {

@@ -16,6 +16,11 @@ pub fn parse(text: &str) -> Result<u64> {
     })
 }
 
+/// Like [`show`], but never rounded.
+pub fn exact(bytes: u64) -> String {
+    Some(show(bytes)).filter(|shown| parse(shown) == Ok(bytes)).unwrap_or_else(|| bytes.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

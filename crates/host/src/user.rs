@@ -56,11 +56,13 @@ impl User {
 
     /// The variables that say who is logged in.
     pub fn environment(&self) -> [(&'static str, OsString); 3] {
-        let (name, home) = match &self.account {
-            Some(account) => (account.name.clone(), account.home.clone()),
-            None => (self.uid.as_raw().to_string().into(), "/".into()),
-        };
-        [("HOME", home), ("USER", name.clone()), ("LOGNAME", name)]
+        let name = self.account.as_ref().map(|account| account.name.clone());
+        let name = name.unwrap_or_else(|| self.uid.as_raw().to_string().into());
+        [("HOME", self.home()), ("USER", name.clone()), ("LOGNAME", name)]
+    }
+
+    pub fn home(&self) -> OsString {
+        self.account.as_ref().map_or("/".into(), |account| account.home.clone())
     }
 
     /// Becomes this user for good.

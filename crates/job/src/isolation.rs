@@ -7,17 +7,25 @@ use std::process::ExitStatus;
 use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
 use unladen_host::channel::fork_with_channel;
+use unladen_host::mounts::Mounts;
 use unladen_host::{Context, Error, Result};
-use unladen_scratch::Scratches;
+use unladen_layers::Store;
+use unladen_scratch::{Role, Scratches};
 
+use crate::decision::Decision;
 use crate::launch::Launch;
-use crate::plan::{Plan, Scratch};
-use crate::setup::Decision;
+use crate::plan::{Layering, Plan, Scratch};
+use crate::shell::shell_command;
 use crate::work::Work;
 
-/// The words that run `script` in a shell.
-pub fn shell_command(script: &OsStr) -> [OsString; 3] {
-    ["/bin/sh".into(), "-c".into(), script.into()]
+/// The words that run the plan's set-ups and then `command`, as a farm with no layers would.
+pub fn with_setups(plan: &Plan, command: &[OsString]) -> Vec<OsString> {
+    let script = OsStr::new(r#"/bin/sh -c "$0" </dev/null && exec "$@""#);
+    let setups = plan
+        .setup
+        .iter()
+        .flat_map(|setup| shell_command(script).into_iter().chain([setup.command.clone()]));
+    setups.chain(command.iter().cloned()).collect()
 }
 
 /// Runs `body` in a new process that leads a group, and says how that ended and what it did.
@@ -48,16 +56,39 @@ pub struct PrivateCopies {
 impl PrivateCopies {
     pub fn enter(plan: &Plan) -> Result<Self> {
         const ATTEMPT: &str = "cannot copy the scratch directories";
-        let directory =
-            |scratch: &Scratch| Scratch { path: scratch.path.clone(), ..Scratch::default() };
-        let directories =
-            Plan { scratch: plan.scratch.iter().map(directory).collect(), ..Plan::default() };
-        let Decision { setup, obstacles, .. } = Decision::on_this_host(&directories);
+        // All of `/` is too much to copy, so it gets an overlay whose flushes are real. In a container
+        // that has to be on the plan's own store.
+        let is_in_container = || {
+            Mounts::ours_if_readable()
+                .containing("/".as_ref())
+                .is_some_and(|it| it.kind == "overlay")
+        };
+        let copy_of = |scratch: &Scratch| match scratch.is_root() {
+            true if is_in_container() => scratch.clone(),
+            is_root => Scratch { path: scratch.path.clone(), copy: !is_root, ..Scratch::default() },
+        };
+        let directories = Plan {
+            scratch: plan.scratch.iter().map(copy_of).collect(),
+            layering: Layering {
+                setup_cache: plan.layering.setup_cache.clone(),
+                ..Layering::default()
+            },
+            ..Plan::default()
+        };
+        let Decision { settings, obstacles, .. } = Decision::on_this_host(&directories);
         obstacles.into_iter().next().map_or(Ok(()), Err)?;
         let held = capabilities(None).context(ATTEMPT)?;
-        let mounted = Scratches::mount_copies(&setup.for_scratch())?;
+        let mut copies = unladen_scratch::Settings { role: Role::Copy, ..settings.for_scratch() };
+        // These are meant to last from one run to the next.
+        copies
+            .real
+            .extend(settings.layering.setup_cache.into_iter().filter(|cache| cache.is_dir()));
+        if !plan.setup.is_empty() {
+            copies.real.push(Store::create(plan.layering.layers.as_deref())?.path().into());
+        }
+        let mounted = Scratches::mount(&copies)?;
         if let Some(copies) = &mounted {
-            copies.view().reopen_directories()?;
+            copies.view().take_on()?;
             // A user namespace brings every capability, and a plan would then be taken for root's.
             let full = capabilities(None).context(ATTEMPT)?;
             let masked = CapabilitySets { effective: held.effective, ..full };

@@ -7,10 +7,10 @@ use unladen_host::channel::fork_with_channel;
 use unladen_host::{Context, Error, Result, size};
 use unladen_sys::signal;
 
+use crate::decision::{Decision, Settings};
 use crate::launch;
 use crate::limits::Limits;
 use crate::plan::{Flush, Plan, Store};
-use crate::setup::{Decision, Setup};
 
 /// What a plan comes to on this host.
 #[derive(Debug)]
@@ -25,32 +25,32 @@ pub struct Preview {
 
 /// Checks `plan`, and rehearses it in child processes with no job. Needs a process with one thread.
 pub fn preview(plan: &Plan) -> Preview {
-    let Decision { setup, notices, mut obstacles } = Decision::on_this_host(plan);
+    let Decision { settings, notices, mut obstacles } = Decision::on_this_host(plan);
     if obstacles.is_empty() {
-        obstacles.extend(rehearse(&setup).err());
-        if !obstacles.is_empty() && !setup.scratch.is_empty() && !setup.needs_user_namespace {
+        obstacles.extend(rehearse(&settings).err());
+        if !obstacles.is_empty() && !settings.scratch.is_empty() && !settings.needs_user_namespace {
             // The scratch comes first, and its failure may have hidden another.
-            let rest = Setup { scratch: Vec::new(), ..setup.clone() };
+            let rest = Settings { scratch: Vec::new(), ..settings.clone() };
             obstacles.extend(rehearse(&rest).err().filter(|error| *error != obstacles[0]));
         }
     }
-    Preview { steps: steps(&setup), notices, obstacles }
+    Preview { steps: steps(&settings), notices, obstacles }
 }
 
-fn rehearse(setup: &Setup) -> Result<()> {
+fn rehearse(settings: &Settings) -> Result<()> {
     const ATTEMPT: &str = "cannot rehearse the plan";
     signal::make_children_waitable();
     let (child, channel) =
-        fork_with_channel::<(), _>(|parent| parent.send(&launch::rehearse(setup)))
+        fork_with_channel::<(), _>(|parent| parent.send(&launch::rehearse(settings)))
             .context(ATTEMPT)?;
     let outcome = channel.receive().ok_or("it was killed").context(ATTEMPT);
     let _ = waitpid(Some(child), WaitOptions::empty());
     outcome?
 }
 
-fn steps(setup: &Setup) -> Vec<String> {
+fn steps(settings: &Settings) -> Vec<String> {
     let mut steps = Vec::new();
-    for scratch in &setup.scratch {
+    for scratch in &settings.scratch {
         let capacity = scratch.size.map(|bytes| format!(" of {}", size::show(bytes)));
         steps.push(format!(
             "{} {} with {} scratch{}, and throw away what the job writes there",
@@ -63,54 +63,72 @@ fn steps(setup: &Setup) -> Vec<String> {
             capacity.unwrap_or_default(),
         ));
     }
-    match setup.flush {
+    if !settings.real.is_empty() {
+        let mut real = settings.real.clone();
+        real.sort();
+        real.dedup_by(|inner, outer| inner.starts_with(outer));
+        steps.push(format!("leave {} real", listed(&real)));
+    }
+    let layering = &settings.layering;
+    for setup in &settings.setups {
+        let pull = layering.registry.as_ref().map(|registry| format!(", pull it from {registry}"));
+        let user = settings.setup_user().map(|user| format!(" as user {}", user.uid.as_raw()));
+        steps.push(format!(
+            "reuse a layer{}, or make{} one by running{}: {}",
+            pull.unwrap_or_default(),
+            if layering.push { " and push" } else { "" },
+            user.unwrap_or_default(),
+            setup.command.display()
+        ));
+    }
+    match settings.flush {
         Flush::Keep => {}
         Flush::Defer => steps.push("defer flushes: skip those that would succeed".into()),
         Flush::Drop => steps.push("drop every flush in the kernel".into()),
     }
-    if setup.outer_flush.is_some() {
+    if settings.outer_flush.is_some() {
         steps.push("leave flushes to the outer run, which skips them".into());
     }
-    if !setup.keep_flush.is_empty() {
-        steps.push(format!("keep flushes real under {}", listed(&setup.keep_flush)));
+    if !settings.keep_flush.is_empty() {
+        steps.push(format!("keep flushes real under {}", listed(&settings.keep_flush)));
     }
-    if !setup.sweepers.is_empty() {
-        steps.push(format!("shorten the sweeps of {}", setup.sweepers.join(", ")));
+    if !settings.sweepers.is_empty() {
+        steps.push(format!("shorten the sweeps of {}", settings.sweepers.join(", ")));
     }
-    if let Some(kept) = &setup.close_fds_except {
+    if let Some(kept) = &settings.close_fds_except {
         let kept: String = kept.iter().map(|number| format!("{number}, ")).collect();
         steps.push(format!(
             "close inherited descriptors, except {kept}the standard streams, jobservers, \
              LISTEN_FDS and /dev/fd/N arguments"
         ));
     }
-    steps.push(match setup.limits {
+    steps.push(match settings.limits {
         Some(Limits { soft, hard }) => format!("set the open-files limits to {soft}:{hard}"),
         None => "leave the open-files limits as they are".into(),
     });
-    if let Some(owners) = setup.owners {
+    if let Some(owners) = settings.owners {
         steps.push(format!(
             "enter a user namespace with an owner of its own from {owners}, where root loses its \
              host-wide powers: it cannot make device nodes, mount disks or /proc, change the \
              host's mounts, or set up the network"
         ));
     }
-    if let Some(user) = &setup.user {
+    if let Some(user) = &settings.user {
         steps.push(format!("become user {}, group {}", user.uid.as_raw(), user.gid.as_raw()));
     }
-    steps.push(match setup.needs_supervision() || setup.is_init {
+    steps.push(match settings.needs_supervision() || settings.is_init {
         true => "start the job, and stay to supervise it".into(),
         false => "exec the job, with nothing to supervise".into(),
     });
-    if !setup.keep.is_empty() {
-        steps.push(format!("copy out and flush {}", listed(&setup.keep)));
+    if !settings.keep.is_empty() {
+        steps.push(format!("copy out and flush {}", listed(&settings.keep)));
     }
-    if setup.keep_on_failure {
+    if settings.keep_on_failure {
         steps.push("hold the scratch if the job fails".into());
     }
-    if setup.flushes_everything() {
+    if settings.flushes_everything() {
         steps.push("really flush every filesystem at the end".into());
-    } else if setup.flushes_at_end() {
+    } else if settings.flushes_at_end() {
         steps.push("really flush what was skipped, by the end".into());
     }
     steps

@@ -9,6 +9,7 @@ use unladen_host::Error;
 use unladen_scratch::{Held, ScratchUse};
 
 use crate::plan::Flush;
+use crate::setups::SetupUse;
 use crate::work::Work;
 
 /// What happened to a job. Serialised, it is the document that `unladen run --report` writes.
@@ -21,6 +22,7 @@ pub struct Report {
     pub(crate) sweeps_shortened: BTreeMap<String, u64>,
     pub(crate) interrupted_calls: u64,
     pub(crate) scratch: Vec<ScratchUse>,
+    pub(crate) setups: Vec<SetupUse>,
     pub(crate) kept: Vec<String>,
     pub(crate) set_aside: Vec<String>,
     pub(crate) held: Option<Held>,
@@ -42,6 +44,7 @@ impl Report {
             sweeps_shortened: BTreeMap::new(),
             interrupted_calls: 0,
             scratch: Vec::new(),
+            setups: Vec::new(),
             kept: Vec::new(),
             set_aside: Vec::new(),
             held: None,
@@ -69,6 +72,11 @@ impl Report {
     /// What unladen failed to do after the job, such as flushing its data.
     pub fn errors(&self) -> &[Error] {
         &self.errors
+    }
+
+    /// What became of each set-up.
+    pub fn setups(&self) -> &[SetupUse] {
+        &self.setups
     }
 
     /// How much the job did.

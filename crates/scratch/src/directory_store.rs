@@ -17,8 +17,9 @@ use unladen_host::mounts::{Medium, Mount, Mounts, SCRATCH_DIRECTORY};
 use unladen_host::{Context, Error, Result};
 
 use crate::option::Scratch;
-use crate::tree::INNER_PARENT;
-use crate::{copy, tree};
+use crate::settings::Settings;
+use unladen_tree::INNER_PARENT;
+use unladen_tree::{self as tree, copy};
 
 /// On disk by convention, which `/tmp` is not.
 pub(crate) const DEFAULT_PARENT: &str = "/var/tmp";
@@ -43,12 +44,14 @@ pub(crate) struct DirectoryStore {
 }
 
 impl DirectoryStore {
-    pub fn create(scratch: &Scratch, all: &[Scratch], purpose: Purpose) -> Result<Self> {
+    pub fn create(scratch: &Scratch, settings: &Settings, purpose: Purpose) -> Result<Self> {
         let prefix = if purpose == Purpose::Copy { COPY_DIRECTORY } else { SCRATCH_DIRECTORY };
         let way_out = "name a writable directory outside every scratch with dir=";
         let attempt = |parent: &Path| format!("cannot put a disk store in {}", parent.display());
-        let is_scratch =
-            |parent: &Path| all.iter().any(|scratch| parent.starts_with(&scratch.path));
+        // Under `/` there is no outside, and the overlay itself keeps the job out of the store.
+        let named =
+            || settings.scratch.iter().filter(|it| !it.is_root() && !settings.is_temporary(it));
+        let is_scratch = |parent: &Path| named().any(|scratch| parent.starts_with(&scratch.path));
         if let Some(parent) = scratch.dir.as_ref().filter(|_| purpose == Purpose::Scratch) {
             if is_scratch(parent) {
                 let attempt = attempt(parent);

@@ -11,12 +11,14 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, WaitOptions, setsid, waitpid};
 use serde::{Deserialize, Serialize};
 use unladen_host::channel::{Channel, fork_with_channel, wait_for_input};
-use unladen_host::user::{User, with_rights_of};
+use unladen_host::user::with_rights_of;
 use unladen_sys::signal::{self, Queue};
 use unladen_sys::{descriptors, process};
 
 use crate::directory_store::DirectoryStore;
 use crate::keep::Temporary;
+use crate::root;
+use crate::settings::Settings;
 use crate::store::Store;
 
 #[derive(Serialize, Deserialize)]
@@ -35,19 +37,20 @@ pub(crate) struct Holder {
 }
 
 impl Holder {
-    pub fn start(stores: &[Store], user: Option<&User>) -> io::Result<Self> {
+    pub fn start(stores: &[Store], settings: &Settings) -> io::Result<Self> {
         let directories: Vec<_> = stores.iter().filter_map(Store::directory).collect();
         let roots =
             stores.iter().map(Store::root).chain(stores.iter().filter_map(Store::keep_alive));
         let mut kept: Vec<_> = roots.map(|file| file.as_raw_fd()).collect();
         kept.extend(directories.iter().flat_map(|store| store.descriptors()));
+        kept.extend(settings.layers.iter().map(|layer| layer.lock().as_raw_fd()));
         let (pid, channel) = fork_with_channel(|front| {
             kept.push(front.as_raw_fd());
             signal::block_all();
             let _ = setsid();
             let _ = std::env::set_current_dir("/");
             process::rename(c"scratch-holder");
-            descriptors::shed_and_finish(&kept, || serve(&front, &directories, user))
+            descriptors::shed_and_finish(&kept, || serve(&front, &directories, settings))
         })?;
         // Once it answers it holds none of the job's streams, and a kill of our group misses it.
         channel.receive().ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -75,7 +78,7 @@ impl Drop for Holder {
     }
 }
 
-fn serve(front: &Channel<(), Request>, directories: &[&DirectoryStore], user: Option<&User>) {
+fn serve(front: &Channel<(), Request>, directories: &[&DirectoryStore], settings: &Settings) {
     let Ok(signals) = Queue::open() else { return };
     front.send(&());
     let mut old_versions = Vec::new();
@@ -86,6 +89,10 @@ fn serve(front: &Channel<(), Request>, directories: &[&DirectoryStore], user: Op
                 descriptor.map(|parent| Temporary { parent: parent.into(), path: path.into() }),
             ),
             Request::Hold(limit) => {
+                if settings.covers_root() {
+                    // The user looks in through this process's root.
+                    let _ = root::enter();
+                }
                 // A signal from before now was not meant as a release.
                 while signals.take().is_some() {}
                 front.send(&());
@@ -94,7 +101,9 @@ fn serve(front: &Channel<(), Request>, directories: &[&DirectoryStore], user: Op
             }
         }
     }
-    let _ = with_rights_of(user, || old_versions.iter().for_each(|old| drop(old.remove())));
+    let _ = with_rights_of(settings.user.as_ref(), || {
+        old_versions.iter().for_each(|old| drop(old.remove()))
+    });
     for directory in directories {
         // A job that is being killed may write a little longer.
         for _ in 0..50 {

@@ -3,34 +3,43 @@
 //! A [`Scratch`] is one `--scratch` option. [`Scratches::mount`] enters a private `namespace`, so that
 //! all of it ends with unladen however unladen ends, and opens each real `region` that will be hidden.
 //! It then makes a `store` for the writes, which is a tmpfs, an `image`, a `directory_store` or a
-//! `remote` disk, and a `layer` that shows them over the real files.
+//! `remote` disk. `covering` shows those over the real files, as a `cover`: usually an `overlay`, with
+//! the `stack` of layers in it. `root` has what is special to `--scratch /`.
 //!
-//! After the job, [`Scratches::finish`] has `keep` bring the results out, by `copy`. A `holder` process
-//! stays with a scratch that must outlast unladen.
+//! After the job, [`Scratches::finish`] has `keep` bring the results out. A `holder` process stays with
+//! a scratch that must outlast unladen, and [`lasting`] mounts one with no job at all. A set-up runs on
+//! a scratch too: `confine` keeps its writes there, and `capture` saves them as a layer.
 
-mod copy;
+mod capture;
+mod confine;
+mod cover;
+mod covering;
 mod directory_store;
 mod holder;
 mod image;
 mod keep;
-mod layer;
+pub mod lasting;
 mod namespace;
 mod option;
+mod overlay;
 mod region;
 mod remote;
 mod report;
+mod root;
 mod scratches;
 mod settings;
+mod stack;
 mod store;
-mod tree;
 mod usage;
 
 pub use keep::{Doubt, JobResult};
 pub use namespace::View;
 pub use option::{Scratch, Store};
+pub use region::passed_through;
 pub use report::{Held, Report, ScratchUse};
+pub use root::real_places;
 pub use scratches::Scratches;
-pub use settings::Settings;
+pub use settings::{Role, Settings};
 
 /// Makes property tests repeatable.
 #[cfg(test)]

@@ -4,11 +4,13 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{getegid, geteuid};
 use unladen_host::{Context, Result};
 use unladen_sys::descriptors;
 use unladen_sys::process::{Namespace, unshare};
+
+use crate::{confine, root};
 
 const GRANT_ADMIN: &str = "run as root with CAP_SYS_ADMIN (docker run --cap-add SYS_ADMIN), \
     allow unprivileged user namespaces, or use --fast in its place";
@@ -45,9 +47,17 @@ pub(crate) fn make_private(needs_user_namespace: bool) -> Result<()> {
     isolated.advise("cannot make the mounts of --scratch private", way_out)
 }
 
+/// Covers the layers' store with an empty directory. An unladen in the job can keep its own there.
+pub(crate) fn hide(store: &Path, source: &str) -> Result<()> {
+    mount(source, store, "tmpfs", MountFlags::empty(), c"mode=0700")
+        .context(format_args!("cannot hide {} from the job", store.display()))
+}
+
 /// What the job's parent has to know about the scratch.
 pub struct View {
     pub(crate) covered: Vec<PathBuf>,
+    /// Set for a set-up: the real directories that it may write to.
+    pub(crate) caches: Option<Vec<PathBuf>>,
 }
 
 impl View {
@@ -58,11 +68,22 @@ impl View {
     /// Gives the job mounts of its own, so that it cannot take the scratch away from unladen.
     pub fn enter(&self) -> Result<()> {
         unshare(Namespace::Mount).context("cannot make the job's mount namespace")?;
+        self.take_on()
+    }
+
+    /// Has this process see the scratch by every way that it has to a directory.
+    pub fn take_on(&self) -> Result<()> {
+        if self.covered.iter().any(|path| path.parent().is_none()) {
+            root::enter()?;
+        }
+        if let Some(caches) = &self.caches {
+            confine::make_the_rest_read_only(&self.covered, caches)?;
+        }
         self.reopen_directories()
     }
 
     /// An inherited directory still leads to the real files, by `..` if not directly.
-    pub fn reopen_directories(&self) -> Result<()> {
+    fn reopen_directories(&self) -> Result<()> {
         for number in descriptors::inherited().context("cannot list descriptors")? {
             let link = PathBuf::from(format!("/proc/self/fd/{number}"));
             let Some(path) = link.read_link().ok().filter(|_| link.is_dir()) else { continue };

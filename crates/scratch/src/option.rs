@@ -87,6 +87,10 @@ impl Scratch {
         Ok(scratch)
     }
 
+    pub fn is_root(&self) -> bool {
+        self.path.parent().is_none()
+    }
+
     /// Whether another host could have written what the store holds.
     pub(crate) fn is_distrusted(&self) -> bool {
         matches!(self.store, Store::Nbd(_)) && !self.trust
@@ -150,9 +154,7 @@ impl Scratch {
             word.push(",trust=true");
         }
         if let Some(bytes) = self.size {
-            let shown = size::show(bytes);
-            let exact = size::parse(&shown) == Ok(bytes);
-            word.push(format!(",size={}", if exact { shown } else { bytes.to_string() }));
+            word.push(format!(",size={}", size::exact(bytes)));
         }
         if self.copy {
             word.push(",copy=true");

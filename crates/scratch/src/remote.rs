@@ -9,8 +9,9 @@ use rustix::fs::renameat;
 use unladen_attach::ScratchDisk;
 use unladen_host::{Context, Error, Result, size};
 
+use crate::image;
 use crate::option::Scratch;
-use crate::{image, tree};
+use unladen_tree as tree;
 
 pub(crate) struct Remote {
     pub disk: ScratchDisk,

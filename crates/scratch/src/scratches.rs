@@ -1,23 +1,30 @@
 //! All the scratch directories of one job, from mounting them to releasing them.
 
+use std::io;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::time::Duration;
 
-use rustix::mount::{UnmountFlags, unmount};
+use rustix::mount::{UnmountFlags, mount_bind_recursive, unmount};
 use unladen_host::mounts::Mounts;
 use unladen_host::user::with_rights_of;
-use unladen_host::{Context, Result};
+use unladen_host::{Context, Error, Result};
+use unladen_layers::Draft;
+use unladen_tree::handle;
 
+use crate::capture::{self, Capture};
+use crate::confine::make_read_only;
+use crate::cover::Cover;
+use crate::covering::{Covered, Covering};
 use crate::holder::Holder;
 use crate::keep::{self, Doubt, JobResult, KeptPath, Temporary};
-use crate::layer::Layer;
 use crate::namespace::{self, View};
-use crate::option::Scratch;
 use crate::region::Region;
 use crate::report::{Held, Report};
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
+use crate::stack::Stack;
 use crate::store::Store;
 
 /// A hold that nobody asked for must not keep a builder's memory or disk for good.
@@ -27,12 +34,16 @@ const UNASKED_HOLD: Duration = Duration::from_secs(3600);
 pub struct Scratches {
     mounted: Mounted,
     /// A directory comes before those inside it.
-    layers: Vec<Layer>,
+    covers: Vec<Cover>,
     /// One for each of the settings' scratch directories, in their order.
     stores: Vec<Store>,
     /// Mounts beneath a scratch directory that hold no data, or cannot be written.
     passed_through: Vec<Region>,
     kept: Vec<KeptPath>,
+    /// For a set-up that is to be saved, one for each cover that counts.
+    captures: Vec<Capture>,
+    /// See [`View`].
+    caches: Option<Vec<PathBuf>>,
     holder: Option<Holder>,
     is_held: bool,
     /// What the user should hear about the setting up.
@@ -45,6 +56,7 @@ impl Drop for Scratches {
             // Whatever has a server's disk open must let go before its store waits for the release.
             self.holder = None;
             self.kept.clear();
+            self.captures.clear();
             self.stores.iter_mut().for_each(Store::abandon);
         }
     }
@@ -65,26 +77,6 @@ impl Drop for Mounted {
 impl Scratches {
     /// Moves this process to a mount namespace of its own and mounts every scratch there.
     pub fn mount(settings: &Settings) -> Result<Option<Self>> {
-        Self::mount_on(settings, |scratch, notices| Store::create(scratch, settings, notices))
-    }
-
-    /// Like [`mount`](Self::mount), but each directory is covered with a plain copy of itself, on
-    /// its own filesystem, where flushes and all else cost what they do on the real one.
-    pub fn mount_copies(settings: &Settings) -> Result<Option<Self>> {
-        let copied =
-            settings.scratch.iter().map(|scratch| Scratch { copy: true, ..scratch.clone() });
-        let settings = Settings {
-            scratch: copied.collect(),
-            needs_user_namespace: settings.needs_user_namespace,
-            ..Settings::default()
-        };
-        Self::mount_on(&settings, |scratch, _| Store::for_copy(scratch, &settings))
-    }
-
-    fn mount_on(
-        settings: &Settings,
-        create_store: impl Fn(&Scratch, &mut Vec<String>) -> Result<Store>,
-    ) -> Result<Option<Self>> {
         if settings.scratch.is_empty() {
             return Ok(None);
         }
@@ -92,14 +84,22 @@ impl Scratches {
         let working_directory = std::env::current_dir().ok();
         namespace::make_private(settings.needs_user_namespace)?;
         // Everything real is opened first, because the mounts will hide it.
-        let regions = Region::survey(&settings.scratch, &Mounts::ours_if_readable())?;
-        let stores = settings.scratch.iter().map(|scratch| create_store(scratch, &mut notices));
+        let stack = Rc::new(Stack::open(&settings.layers)?);
+        set_apart(settings)?;
+        let regions = Region::survey(settings, &Mounts::ours_if_readable())?;
+        let stores =
+            settings.scratch.iter().map(|scratch| Store::create(scratch, settings, &mut notices));
         let mut scratches = Self {
-            layers: Vec::new(),
+            covers: Vec::new(),
             stores: stores.collect::<Result<_>>()?,
             passed_through: Vec::new(),
             mounted: Mounted::default(),
             kept: Vec::new(),
+            captures: Vec::new(),
+            caches: match &settings.role {
+                Role::Setup { caches, .. } => Some(caches.clone()),
+                _ => None,
+            },
             holder: None,
             is_held: false,
             notices,
@@ -108,11 +108,13 @@ impl Scratches {
         if scratches.stores.iter().all(|store| store.directory().is_some()) {
             scratches.start_holder(settings)?;
         }
+        let needed = regions.iter().map(|region| &region.path).chain(&working_directory);
+        let needed: Vec<_> = needed.chain(&settings.real).cloned().collect();
         for region in regions {
-            scratches.cover(region, settings)?;
+            scratches.cover(region, settings, &stack, &needed)?;
         }
         for path in &settings.keep {
-            scratches.kept.push(KeptPath::new(path, &scratches.layers, &scratches.passed_through)?);
+            scratches.kept.push(KeptPath::new(path, &scratches.covers, &scratches.passed_through)?);
         }
         if let Some(inside) = working_directory.filter(|path| scratches.view().covers(path)) {
             std::env::set_current_dir(&inside)
@@ -127,32 +129,88 @@ impl Scratches {
 
     fn start_holder(&mut self, settings: &Settings) -> Result<()> {
         if self.holder.is_none() {
-            let holder = Holder::start(&self.stores, settings.user.as_ref());
+            let holder = Holder::start(&self.stores, settings);
             self.holder = Some(holder.context("cannot start the scratch's holder")?);
         }
         Ok(())
     }
 
-    fn cover(&mut self, region: Region, settings: &Settings) -> Result<()> {
+    /// `needed` are the paths that must still be there afterwards.
+    fn cover(
+        &mut self,
+        region: Region,
+        settings: &Settings,
+        stack: &Rc<Stack>,
+        needed: &[PathBuf],
+    ) -> Result<()> {
         let store = &mut self.stores[region.scratch];
-        if region.is_whole_scratch && store.attach(&region)? {
-            self.mounted.0.push(region.path.clone());
+        if region.is_whole_scratch && store.attach(&region, &settings.source())? {
+            self.mounted.0.push(region.point.clone());
         }
-        let path = region.path.clone();
         if region.passes_through {
-            region.pass_through()?;
-            self.passed_through.push(region);
-        } else {
-            let scratch = &settings.scratch[region.scratch];
-            let number = self.layers.len();
-            self.layers.push(Layer::mount(region, scratch, store, number, &mut self.notices)?);
+            return self.pass_through(region);
         }
-        self.mounted.0.push(path);
+        let is_temporary = settings.is_temporary(&settings.scratch[region.scratch]);
+        let mut covering = Covering::new(&region, settings, store, stack, &mut self.notices)?;
+        let overlay = match covering.mount()? {
+            Covered::Overlay(overlay) => Some(overlay),
+            Covered::Copy => None,
+            Covered::Refused(_) if is_temporary && region.is_whole_scratch => {
+                covering.mount_empty()?;
+                show_only(needed, &region)
+                    .context(format_args!("cannot make {} private", region.path.display()))?;
+                None
+            }
+            Covered::Refused(cause) => return self.do_without_cover(region, settings, cause),
+        };
+        self.mounted.0.push(region.point.clone());
+        let is_saved = matches!(settings.role, Role::Setup { draft: Some(_), .. }) && !is_temporary;
+        let view = is_saved.then(|| covering.bare_view());
+        let cover = covering.finish(overlay)?;
+        let capture = view.map(|view| Capture::begin(self.covers.len(), &cover, view?)).transpose();
+        self.captures.extend(capture.context("cannot read the scratch before the set-up")?);
+        self.covers.push(cover);
         Ok(())
     }
 
+    fn pass_through(&mut self, region: Region) -> Result<()> {
+        region.pass_through()?;
+        self.mounted.0.push(region.point.clone());
+        self.passed_through.push(region);
+        Ok(())
+    }
+
+    /// A mount that nobody named is no reason to refuse the job, but it must not be written to.
+    fn do_without_cover(
+        &mut self,
+        region: Region,
+        settings: &Settings,
+        cause: io::Error,
+    ) -> Result<()> {
+        let attempt = format!("cannot put an overlay on {}", region.path.display());
+        if region.is_whole_scratch || matches!(settings.role, Role::Lasting) {
+            return Err(cause).advise(attempt, "use store=memory, or dir= on ext4, XFS or btrfs");
+        }
+        let point = region.point.clone();
+        let restrictions = region.restrictions().context(&attempt)?;
+        if !matches!(settings.role, Role::Setup { .. }) {
+            self.notices
+                .push(format!("{attempt} ({}), so it is read-only", unladen_sys::reason(cause)));
+        }
+        self.pass_through(region)?;
+        make_read_only(&point, restrictions).context(attempt)
+    }
+
     pub fn view(&self) -> View {
-        View { covered: self.layers.iter().map(|layer| layer.region.path.clone()).collect() }
+        let covered = self.covers.iter().map(|cover| cover.region.path.clone()).collect();
+        View { covered, caches: self.caches.clone() }
+    }
+
+    /// Lets go of the mounts, which others now hold, and keeps the stores beneath them.
+    pub(crate) fn let_go_of_mounts(&mut self) {
+        self.covers.clear();
+        self.passed_through.clear();
+        self.mounted = Mounted::default();
     }
 
     /// What the user has yet to hear, such as that a slower way was taken or a link has broken.
@@ -197,9 +255,12 @@ impl Scratches {
         let user = settings.user.as_ref();
         let was_full = job == JobResult::Succeeded && report.scratch.iter().any(|used| used.full);
         let job = if was_full { JobResult::Doubtful(Doubt::StoreWasFull) } else { job };
+        if let Role::Setup { draft: Some(draft), .. } = &settings.role {
+            report.errors.extend(self.save(draft, job).err());
+        }
         let keep::Outcome { old_versions, is_stranded } =
-            match self.layers.iter().try_for_each(Layer::check_writes) {
-                Ok(()) => keep::copy_out(&self.kept, &self.layers, job, user, report),
+            match self.covers.iter().try_for_each(Cover::check_writes) {
+                Ok(()) => keep::copy_out(&self.kept, &self.covers, job, user, report),
                 Err(error) => {
                     report.errors.push(error);
                     keep::Outcome { is_stranded: !self.kept.is_empty(), ..Default::default() }
@@ -215,6 +276,21 @@ impl Scratches {
                 let failures = old_versions.iter().filter_map(|old| old.remove().err());
                 report.notices.extend(failures.map(|error| error.to_string()));
             });
+        }
+    }
+
+    /// That a set-up failed is for its caller to say.
+    fn save(&mut self, draft: &Draft, setup: JobResult) -> Result<()> {
+        match setup {
+            JobResult::Failed => Ok(()),
+            JobResult::Doubtful(Doubt::StoreWasFull) => {
+                Err(Error::new("the scratch was full, so a write may have been refused"))
+            }
+            JobResult::Doubtful(_) => Err(Error::new("it was told to end")),
+            JobResult::Succeeded => {
+                capture::save(std::mem::take(&mut self.captures), &self.covers, draft)
+                    .advise("cannot save its layer", "give --layers a local disk with room")
+            }
         }
     }
 
@@ -236,8 +312,8 @@ impl Scratches {
         self.is_held = true;
         self.mounted.0.clear();
         self.stores.iter_mut().for_each(Store::leave_in_place);
-        let paths =
-            settings.scratch.iter().map(|s| format!("/proc/{pid}/root{}", s.path.display()));
+        let named = settings.scratch.iter().filter(|scratch| !settings.is_temporary(scratch));
+        let paths = named.map(|s| format!("/proc/{pid}/root{}", s.path.display()));
         let held = Held { pid: pid.as_raw_pid(), paths: paths.collect() };
         let places = held.paths.join(" and ");
         let or_limit = if limit.is_some() { "for an hour, or " } else { "" };
@@ -255,4 +331,31 @@ impl Scratches {
         }
         report.held = Some(held);
     }
+}
+
+/// Makes a mount of each real directory beneath a scratch, so that a copy of the scratch stops there.
+fn set_apart(settings: &Settings) -> Result<()> {
+    let is_copied = |path: &Path| {
+        let outer = path.parent().and_then(|parent| settings.scratch_of(parent));
+        outer.is_some_and(|index| settings.scratch[index].copy)
+    };
+    for path in settings.real.iter().filter(|path| is_copied(path)) {
+        mount_bind_recursive(path, path)
+            .context(format_args!("cannot keep {} real", path.display()))?;
+    }
+    settings.layer_store.iter().try_for_each(|store| namespace::hide(store, &settings.source()))
+}
+
+/// Brings into an empty cover those of the real directories that lead to a `needed` path.
+fn show_only(needed: &[PathBuf], region: &Region) -> io::Result<()> {
+    for name in needed.iter().filter_map(|path| path.strip_prefix(&region.path).ok()?.iter().next())
+    {
+        let real = handle(&*region.real).join(name);
+        let point = region.point.join(name);
+        if !point.exists() {
+            if real.is_dir() { std::fs::create_dir(&point) } else { std::fs::write(&point, "") }?;
+            mount_bind_recursive(real, point)?;
+        }
+    }
+    Ok(())
 }

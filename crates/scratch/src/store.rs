@@ -9,18 +9,18 @@ use std::time::Duration;
 
 use rustix::fs::CWD;
 use rustix::mount::mount;
-use unladen_host::mounts::SCRATCH_SOURCE;
 use unladen_host::{Context, Error, Result, size};
 use unladen_sys::loop_device::LoopDevice;
 
 use crate::directory_store::{DirectoryStore, Purpose};
+use crate::image;
 use crate::option::{self, Scratch};
 use crate::region::Region;
 use crate::remote::{self, Remote};
 use crate::report::ScratchUse;
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
 use crate::usage::Usage;
-use crate::{image, tree};
+use unladen_tree as tree;
 
 /// With no `store=`, a `size=` of up to this share of memory may be a tmpfs, where nothing else can
 /// hold a job to it. Even many such jobs at once then leave memory to spare.
@@ -49,7 +49,18 @@ impl Store {
         settings: &Settings,
         notices: &mut Vec<String>,
     ) -> Result<Self> {
-        Ok(Self::on(match &scratch.store {
+        // Nobody asked for these, so nobody is told how they are made.
+        let mut unheard = Vec::new();
+        let notices = if settings.is_temporary(scratch) { &mut unheard } else { notices };
+        let backing = match &scratch.store {
+            option::Store::Default
+                if matches!(settings.role, Role::Copy) && scratch.dir.is_none() =>
+            {
+                Backing::Directory(
+                    DirectoryStore::create(scratch, settings, Purpose::Copy)?,
+                    Purpose::Copy,
+                )
+            }
             option::Store::Nbd(servers) => {
                 Backing::Remote(Remote::create(scratch, servers, notices)?)
             }
@@ -57,17 +68,8 @@ impl Store {
                 Backing::Memory { bytes: scratch.size.unwrap_or_else(half_of_memory) }
             }
             option::Store::Default | option::Store::Disk => on_disk(scratch, settings, notices)?,
-        }))
-    }
-
-    /// A store for a plain copy of the directory, on its own filesystem.
-    pub fn for_copy(scratch: &Scratch, settings: &Settings) -> Result<Self> {
-        let directory = DirectoryStore::create(scratch, &settings.scratch, Purpose::Copy)?;
-        Ok(Self::on(Backing::Directory(directory, Purpose::Copy)))
-    }
-
-    fn on(backing: Backing) -> Self {
-        Self { backing, mounted: None, prepared: None, usage: Usage::default() }
+        };
+        Ok(Self { backing, mounted: None, prepared: None, usage: Usage::default() })
     }
 
     /// Whether flushes should be free, and would not be on the store itself.
@@ -75,13 +77,13 @@ impl Store {
         !matches!(self.backing, Backing::Memory { .. } | Backing::Directory(_, Purpose::Copy))
     }
 
-    /// Mounts the store on its scratch directory, where the layer will hide it. Says if it did.
-    pub fn attach(&mut self, region: &Region) -> Result<bool> {
+    /// Mounts the store on its scratch directory, where the cover will hide it. Says if it did.
+    pub fn attach(&mut self, region: &Region, name: &str) -> Result<bool> {
         let (source, kind, options) = match &self.backing {
             Backing::Directory(..) => return Ok(false),
             Backing::Memory { bytes } => {
                 // The kernel rounds up to a page, and must not wrap round to 0, "no limit".
-                (Path::new(SCRATCH_SOURCE), "tmpfs", format!("size={}", bytes.min(&(1 << 62))))
+                (Path::new(name), "tmpfs", format!("size={}", bytes.min(&(1 << 62))))
             }
             Backing::Image { device, .. } => {
                 // Without `discard` the image would keep the space of every file that the job deletes.
@@ -92,8 +94,8 @@ impl Store {
             }
         };
         let attach = || -> io::Result<OwnedFd> {
-            mount(source, &region.path, kind, region.restrictions()?, &*CString::new(options)?)?;
-            tree::open_directory(CWD, &region.path)
+            mount(source, &region.point, kind, region.restrictions()?, &*CString::new(options)?)?;
+            tree::open_directory(CWD, &region.point)
         };
         let way_out = match self.backing {
             Backing::Remote(_) => "dmesg has the kernel's reason",
@@ -228,7 +230,7 @@ fn on_disk(scratch: &Scratch, settings: &Settings, notices: &mut Vec<String>) ->
         ));
         return Ok(Backing::Memory { bytes });
     }
-    let directory = DirectoryStore::create(scratch, &settings.scratch, Purpose::Scratch)?;
+    let directory = DirectoryStore::create(scratch, settings, Purpose::Scratch)?;
     let place = directory.place.display();
     if let Some(size) = scratch.size.map(size::show) {
         notices.push(format!(

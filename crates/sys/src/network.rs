@@ -22,6 +22,11 @@ pub fn count_interfaces() -> io::Result<u64> {
     Ok(count)
 }
 
+/// Makes std's own look-ups safe in a static program, for a library that uses them.
+pub fn prepare_to_resolve() {
+    crate::static_names::prepare();
+}
+
 /// Like std's way, but safe in a static program too.
 pub fn resolve(name: impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
     crate::static_names::prepare();

@@ -5,7 +5,7 @@ use crate::harness::Need::Tool;
 use crate::harness::cases;
 use crate::sweeps::GUEST;
 
-fn in_guest(script: &str) -> String {
+pub fn in_guest(script: &str) -> String {
     format!(
         "cat >guest.sh <<'END_OF_SCRIPT'\n. $FIXTURES/helpers.sh; . $FIXTURES/links.sh\n{script}\nEND_OF_SCRIPT
         IN_GUEST_TIMEOUT=190 $PROJECT/tools/in-guest env FIXTURES=$FIXTURES bash -euo pipefail guest.sh"

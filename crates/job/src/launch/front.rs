@@ -33,6 +33,7 @@ struct Front {
 pub(super) fn attend(
     job: &Job<'_>,
     scratches: Option<&mut Scratches>,
+    scratch_settings: &unladen_scratch::Settings,
 ) -> Result<Box<Ending>, Failure> {
     let inherited_signals = signal::block_all();
     let signals = Queue::open().context(ATTEMPT).map_err(Failure::NotStarted)?;
@@ -44,7 +45,7 @@ pub(super) fn attend(
     let inheritance = Inheritance {
         view: scratches.as_deref().map(Scratches::view),
         signals: inherited_signals,
-        grouping: Grouping::choose(job.setup.own_group),
+        grouping: Grouping::choose(job.settings.own_group),
     };
     let (keeper_pid, keeper) = fork_with_channel(|front| keeper::keep(job, inheritance, &front))
         .context(ATTEMPT)
@@ -57,10 +58,10 @@ pub(super) fn attend(
             let observed = job.observer.zip(Pid::from_raw(pid)).map(|(observe, pid)| observe(pid));
             if let Some(Err(error)) = observed {
                 front.keeper.send(&Request::Kill);
-                front.follow(job, scratches).and(Err(Failure::NotStarted(error)))
+                front.follow(job, scratches, scratch_settings).and(Err(Failure::NotStarted(error)))
             } else {
                 front.start();
-                front.follow(job, scratches)
+                front.follow(job, scratches, scratch_settings)
             }
         }
         Some(Event::Ended(ending)) => ending.map_err(Failure::NotStarted),
@@ -101,19 +102,19 @@ impl Front {
         &mut self,
         job: &Job<'_>,
         mut scratches: Option<&mut Scratches>,
+        scratch_settings: &unladen_scratch::Settings,
     ) -> Result<Box<Ending>, Failure> {
-        let scratch_settings = job.setup.for_scratch();
         loop {
             self.terminal.as_ref().map(Terminal::follow_job);
             // The reason is reported when the scratch is finished.
             if scratches
                 .as_mut()
-                .is_some_and(|scratches| scratches.check(&scratch_settings).is_err())
+                .is_some_and(|scratches| scratches.check(scratch_settings).is_err())
             {
                 self.keeper.send(&Request::Kill);
                 scratches = None;
             }
-            if let (Some(scratches), Some(tell)) = (&mut scratches, job.setup.tell) {
+            if let (Some(scratches), Some(tell)) = (&mut scratches, job.settings.tell) {
                 scratches.take_notices().iter().for_each(|notice| tell(notice));
             }
             let next_looks = [

@@ -110,7 +110,7 @@ pub(super) fn keep(job: &Job<'_>, inheritance: Inheritance, front: &Channel<Even
     kept.extend(listener.as_ref().map(AsRawFd::as_raw_fd));
     descriptors::shed_and_finish(&kept, || {
         let supervisor =
-            listener.map(|listener| Supervisor::start(listener, job.setup)).transpose();
+            listener.map(|listener| Supervisor::start(listener, job.settings)).transpose();
         match supervisor.and_then(|supervisor| Ok((supervisor, Queue::open()?))) {
             Ok((supervisor, signals)) => {
                 Keeper {
@@ -120,7 +120,7 @@ pub(super) fn keep(job: &Job<'_>, inheritance: Inheritance, front: &Channel<Even
                     signals,
                     supervisor,
                     ends_daemons,
-                    keep: &job.setup.keep,
+                    keep: &job.settings.keep,
                 }
                 .attend(relay);
             }

@@ -9,8 +9,8 @@ use unladen_host::{Context, Error, Result};
 use unladen_sys::{descriptors, process, startup};
 
 use super::inherited;
+use crate::decision::Settings;
 use crate::limits::Limits;
-use crate::setup::Setup;
 use crate::supervisor::filter;
 
 /// Variables by which systemd addresses one process. If that was unladen, it is now the job.
@@ -30,15 +30,15 @@ pub(super) enum Body<'a> {
 }
 
 pub(super) struct Job<'a> {
-    pub setup: &'a Setup,
+    pub settings: &'a Settings,
     pub body: Body<'a>,
     pub observer: Option<Observer<'a>>,
     launcher: u32,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(setup: &'a Setup, body: Body<'a>) -> Self {
-        Self { setup, body, observer: None, launcher: std::process::id() }
+    pub fn new(settings: &'a Settings, body: Body<'a>) -> Self {
+        Self { settings, body, observer: None, launcher: std::process::id() }
     }
 
     pub fn observed_by(self, observer: Observer<'a>) -> Self {
@@ -47,13 +47,13 @@ impl<'a> Job<'a> {
 
     /// Must come before [`take_on_plan`](Self::take_on_plan), which may give up the privilege.
     pub fn install_filter(&self) -> Result<Option<OwnedFd>> {
-        if !self.setup.has_filter() {
+        if !self.settings.has_filter() {
             return Ok(None);
         }
-        if self.setup.no_new_privs {
+        if self.settings.no_new_privs {
             rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
         }
-        let installed = filter(self.setup).install();
+        let installed = filter(self.settings).install();
         installed.advise(
             "cannot install the seccomp filter",
             "allow the seccomp call, or use --nofile and --scratch",
@@ -61,14 +61,14 @@ impl<'a> Job<'a> {
     }
 
     pub fn take_on_plan(&self) -> Result<()> {
-        if let Some(kept) = &self.setup.close_fds_except {
+        if let Some(kept) = &self.settings.close_fds_except {
             let command = if let Body::Command(command) = self.body { command } else { &[] };
             let mut spared = inherited::wanted(command, |name| std::env::var_os(name));
             spared.extend(kept.iter().filter_map(|&number| i32::try_from(number).ok()));
             descriptors::close_on_exec_except(&spared)
                 .advise("cannot close descriptors", "mount /proc, or leave out --close-fds")?;
         }
-        if let Some(Limits { soft, hard }) = self.setup.limits {
+        if let Some(Limits { soft, hard }) = self.settings.limits {
             setrlimit(Resource::Nofile, Rlimit { current: Some(soft), maximum: Some(hard) })
                 .advise(
                     format_args!("cannot set the open-files limits to {soft}:{hard}"),
@@ -76,8 +76,8 @@ impl<'a> Job<'a> {
                 )?;
         }
         // After all that takes a host-wide power.
-        self.setup.owners.map_or(Ok(()), crate::accounting::enter)?;
-        self.setup.user.as_ref().map_or(Ok(()), User::switch)
+        self.settings.owners.map_or(Ok(()), crate::accounting::enter)?;
+        self.settings.user.as_ref().map_or(Ok(()), User::switch)
     }
 
     /// Returns only in a rehearsal, or if the job cannot start.
@@ -99,7 +99,7 @@ impl<'a> Job<'a> {
 
     /// `None` if the job gets our environment as it is.
     fn environment(&self) -> Option<Vec<OsString>> {
-        let user = self.setup.user.iter().filter(|_| !self.setup.keeps_environment);
+        let user = self.settings.user.iter().filter(|_| !self.settings.keeps_environment);
         let mut changes: Vec<_> = user.flat_map(User::environment).collect();
         for name in ADDRESSED_BY_PID {
             if std::env::var(name).is_ok_and(|pid| pid.parse() == Ok(self.launcher)) {

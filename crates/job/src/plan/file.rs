@@ -3,21 +3,32 @@
 //! The keys are a table and not a serde derive, which cannot match a key in any letter case or
 //! suggest the nearest one.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 use toml_writer::ToTomlValue;
-use unladen_host::{Context, Error, Result, spelling};
+use unladen_host::{Context, Error, Result, duration, refuse_if, size, spelling};
 
-use super::{Plan, Scratch, nofile};
+use super::{Plan, Scratch, Setup, nofile};
 
 const MOST_BYTES: u64 = 1 << 20;
 
-type Setter = fn(&mut Plan, &DeValue<'_>) -> Result<()>;
+type Setter<T> = fn(&mut T, &DeValue<'_>) -> Result<()>;
+/// An error, with the offset in the text of the key at fault.
+type Fault = (usize, Error);
 
-const KEYS: [(&str, Setter); 14] = [
+/// The keys of a `[[setup]]` table.
+const SETUP_KEYS: [(&str, Setter<Setup>); 4] = [
+    ("run", |setup, value| set(&mut setup.command, word(value).map(Into::into))),
+    ("key", |setup, value| set(&mut setup.key, list(value, |text| Ok(text.into())))),
+    ("key-file", |setup, value| set(&mut setup.key_file, list(value, |path| Ok(path.into())))),
+    ("key-from", |setup, value| set(&mut setup.key_from, list(value, |text| Ok(text.into())))),
+];
+
+const KEYS: [(&str, Setter<Plan>); 25] = [
     ("fast", |plan, value| set(&mut plan.fast, switch(value))),
     ("nofile", |plan, value| set(&mut plan.nofile, word(value)?.parse().map(Some))),
     ("short-sweeps", |plan, value| set(&mut plan.short_sweeps, sweepers(value))),
@@ -28,6 +39,33 @@ const KEYS: [(&str, Setter); 14] = [
     ("scratch", |plan, value| {
         set(&mut plan.scratch, list(value, |word| Scratch::parse(word.as_ref())))
     }),
+    // Tables are read by `parse`. A lone set-up may also be written as its flags are.
+    ("setup", |plan, value| match tables(value)[..] {
+        [] if value.is_array() => {
+            Err(Error::new("give each set-up a [[setup]] table, with run and its keys"))
+        }
+        [] => SETUP_KEYS[0].1(lone_setup(plan), value),
+        _ => Ok(()),
+    }),
+    ("key", |plan, value| SETUP_KEYS[1].1(lone_setup(plan), value)),
+    ("key-file", |plan, value| SETUP_KEYS[2].1(lone_setup(plan), value)),
+    ("key-from", |plan, value| SETUP_KEYS[3].1(lone_setup(plan), value)),
+    ("setup-cache", |plan, value| {
+        set(&mut plan.layering.setup_cache, list(value, |path| Ok(path.into())))
+    }),
+    ("setup-as-root", |_, _| {
+        Err(Error::new("a plan file cannot ask for root")
+            .way_out("give the option on the command line"))
+    }),
+    ("max-age", |plan, value| {
+        set(&mut plan.layering.max_age, duration::parse(&word(value)?).map(Some))
+    }),
+    ("layers", |plan, value| set(&mut plan.layering.layers, Ok(Some(word(value)?.into())))),
+    ("layers-size", |plan, value| {
+        set(&mut plan.layering.layers_size, size::parse(&word(value)?).map(Some))
+    }),
+    ("registry", |plan, value| set(&mut plan.layering.registry, word(value)?.parse().map(Some))),
+    ("push", |plan, value| set(&mut plan.layering.push, switch(value))),
     ("keep", |plan, value| set(&mut plan.keep, list(value, |path| Ok(path.into())))),
     ("keep-on-failure", |plan, value| set(&mut plan.keep_on_failure, switch(value))),
     ("own-accounting", |plan, value| set(&mut plan.own_accounting, switch(value))),
@@ -45,10 +83,15 @@ impl Plan {
         if self.nofile.is_none() {
             self.nofile = nofile::from_environment(|name| std::env::var_os(name))?;
         }
-        Ok(match file {
-            Some(file) => self.over(read(file)?),
-            None => self,
-        })
+        let Some(file) = file else { return Ok(self) };
+        let lower = read(file)?;
+        // The file may be the user's, and a layer can hold a program that is setuid root.
+        let names_registry = self.layering.registry.is_none() && lower.layering.registry.is_some();
+        refuse_if(
+            self.user.is_some() && names_registry,
+            "with --user, a plan file cannot choose the registry; give --registry on the command line",
+        )?;
+        Ok(self.over(lower))
     }
 
     /// This plan as a plan file. Fails if a path in it is not UTF-8.
@@ -73,8 +116,18 @@ fn read(path: &Path) -> Result<Plan> {
 
 /// A key is a flag without its dashes, and a repeated flag is an array.
 fn write(plan: &Plan) -> Result<String> {
-    let mut text = String::from("schema = 1\n");
-    for same_key in plan.options().chunk_by(|a, b| a.0 == b.0) {
+    let mut text = format!("schema = 1\n{}", lines(&plan.options())?);
+    for setup in &plan.setup {
+        let options = [("run", setup.command.clone())].into_iter().chain(setup.key_options());
+        let options = Vec::from_iter(options.map(|(name, value)| (name, Some(value))));
+        text += &format!("\n[[setup]]\n{}", lines(&options)?);
+    }
+    Ok(text)
+}
+
+fn lines(options: &[(&str, Option<OsString>)]) -> Result<String> {
+    let mut text = String::new();
+    for same_key in options.chunk_by(|a, b| a.0 == b.0) {
         let values = same_key.iter().filter_map(|(_, value)| value.as_deref());
         let values: Vec<_> = values.map(spelling::utf8).collect::<Result<_>>()?;
         let value = match values[..] {
@@ -101,21 +154,68 @@ fn parse(bytes: &[u8]) -> Result<Plan, (usize, Error)> {
         (line, Error::new(error.message()).way_out(syntax_advice(text, line)))
     })?;
 
-    let mut entries: Vec<_> = table.get_ref().iter().collect();
+    read_plan(table.get_ref()).map_err(|(offset, error)| (line_at(offset), error))
+}
+
+fn read_plan(table: &DeTable<'_>) -> Result<Plan, Fault> {
+    let mut plan: Plan = read_table(table, &KEYS)?;
+    for (key, value) in table.iter().filter(|(key, _)| key.get_ref().eq_ignore_ascii_case("setup"))
+    {
+        let tables = tables(value.get_ref());
+        if !tables.is_empty() && !plan.setup.is_empty() {
+            let error = Error::new("a key option stands outside the [[setup]] tables");
+            return Err((key.span().start, error.way_out("move it into its own")));
+        }
+        for table in tables {
+            plan.setup.push(read_table(table, &SETUP_KEYS)?);
+        }
+    }
+    Ok(plan)
+}
+
+fn read_table<T: Default>(
+    table: &DeTable<'_>,
+    keys: &[(&'static str, Setter<T>)],
+) -> Result<T, Fault> {
+    let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
-    let names: [_; KEYS.len()] = std::array::from_fn(|index| (KEYS[index].0, index));
-    let mut plan = Plan::default();
-    let mut seen = [false; KEYS.len()];
+    let names = Vec::from_iter(keys.iter().enumerate().map(|(index, (name, _))| (*name, index)));
+    let mut target = T::default();
+    let mut seen = vec![false; keys.len()];
     for (key, value) in entries {
-        let at_key = |error| (line_at(key.span().start), error);
-        let index = spelling::choose("key", key.get_ref(), &names).map_err(at_key)?;
-        let (name, setter) = KEYS[index];
+        let at_key = |error| (key.span().start, error);
+        let index = spelling::choose("key", key.get_ref(), &names).map_err(|error| {
+            let is_misplaced = KEYS.iter().any(|(name, _)| name == key.get_ref());
+            at_key(if is_misplaced {
+                error.way_out("or move it above the first [[setup]]")
+            } else {
+                error
+            })
+        })?;
+        let (name, setter) = keys[index];
         if std::mem::replace(&mut seen[index], true) {
             return Err(at_key(Error::new(format_args!("{name} is set twice; remove one"))));
         }
-        setter(&mut plan, value.get_ref()).context(name).map_err(at_key)?;
+        setter(&mut target, value.get_ref()).context(name).map_err(at_key)?;
     }
-    Ok(plan)
+    Ok(target)
+}
+
+/// A table, or an array of nothing else.
+fn tables<'a, 'text>(value: &'a DeValue<'text>) -> Vec<&'a DeTable<'text>> {
+    match value.as_array() {
+        Some(values) => values
+            .iter()
+            .map(|it| it.get_ref().as_table())
+            .collect::<Option<_>>()
+            .unwrap_or_default(),
+        None => Vec::from_iter(value.as_table()),
+    }
+}
+
+fn lone_setup(plan: &mut Plan) -> &mut Setup {
+    plan.setup.resize_with(1, Setup::default);
+    &mut plan.setup[0]
 }
 
 /// Names the cause where it is a character that cannot be told by eye.
@@ -199,6 +299,19 @@ keep-on-failure = true
 own-accounting = true
 owner-uids = "70000-70009"
 user = "builder"
+setup-cache = "downloads"
+max-age = "90m"
+layers = "/srv/layers"
+layers-size = "5G"
+registry = "oci://host/name"
+push = true
+[[setup]]
+run = "base"
+key = 1
+[[setup]]
+key-from = "resolve"
+key-file = ["a", "b"]
+run = "dependencies"
 "#;
 
     fn fault(bytes: &[u8]) -> (usize, String) {
@@ -213,8 +326,16 @@ user = "builder"
             "--fast --nofile=4096 --short-sweeps=a,b,c --close-fds --keep-fd=7 --keep-fd=9 \
              --flush=defer --keep-flush=cache --scratch=build,size=1G --scratch=/tmp,store=disk \
              --keep=build/out --keep-on-failure --own-accounting --owner-uids=70000-70009 \
-             --user=builder"
+             --user=builder --setup-cache=downloads --max-age=1h 30m --layers=/srv/layers \
+             --layers-size=5G --registry=oci://host/name --push --setup=base --key=1 \
+             --setup=dependencies --key-file=a --key-file=b --key-from=resolve"
         );
+    }
+
+    #[test]
+    fn a_lone_set_up_needs_no_table() {
+        let flags = parse(b"key-file = 'list'\nsetup = 'install'").unwrap().to_flags();
+        assert_eq!(flags, ["--setup=install", "--key-file=list"]);
     }
 
     #[test]
@@ -255,6 +376,10 @@ user = "builder"
             (b"keep-fd = [-1]", 1, "descriptor"),
             (b"[[scratch]]\npath = 'a'", 1, "quoted text"),
             (b"schema = 2", 1, "newer"),
+            (b"setup-as-root = true", 1, "command line"),
+            (b"setup = ['a', 'b']", 1, "[[setup]]"),
+            (b"key = 1\n[[setup]]\nrun = 'a'", 2, "outside"),
+            (b"[[setup]]\nrun = 'a'\nfast = true", 3, "above the first"),
             (b"f\0a\0", 1, "UTF-16"),
             (b"\nuser = '\xe9'", 2, "UTF-8"),
             (b"fast = true\rflush = 'drop'\r", 1, "CR alone"),

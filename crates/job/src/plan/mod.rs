@@ -3,6 +3,7 @@
 mod file;
 mod nofile;
 mod owners;
+mod setup;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -14,6 +15,7 @@ pub use unladen_scratch::{Scratch, Store};
 
 pub use nofile::Nofile;
 pub use owners::OwnerUids;
+pub use setup::{Layering, Repository, Setup};
 
 /// The changes to make for one job. The default changes nothing.
 ///
@@ -36,6 +38,10 @@ pub struct Plan {
     pub keep_flush: Vec<PathBuf>,
     /// Directories where the job's writes are thrown away.
     pub scratch: Vec<Scratch>,
+    /// Commands that run on the scratch before the job, unless their layers can stand in for them.
+    pub setup: Vec<Setup>,
+    /// The other options of set-ups.
+    pub layering: Layering,
     /// Paths in scratch directories that are copied out.
     pub keep: Vec<PathBuf>,
     /// Hold the scratch for inspection if the job fails.
@@ -50,12 +56,13 @@ pub struct Plan {
     pub keeps_environment: bool,
 }
 
+fn either<T>(upper: Vec<T>, lower: Vec<T>) -> Vec<T> {
+    if upper.is_empty() { lower } else { upper }
+}
+
 impl Plan {
     /// This plan, with `lower` deciding whatever it leaves open.
     fn over(self, lower: Self) -> Self {
-        fn either<T>(upper: Vec<T>, lower: Vec<T>) -> Vec<T> {
-            if upper.is_empty() { lower } else { upper }
-        }
         Self {
             fast: self.fast || lower.fast,
             nofile: self.nofile.or(lower.nofile.filter(|_| !self.fast)),
@@ -68,6 +75,8 @@ impl Plan {
             flush: self.flush.or(lower.flush.filter(|_| !self.fast)),
             keep_flush: either(self.keep_flush, lower.keep_flush),
             scratch: either(self.scratch, lower.scratch),
+            setup: either(self.setup, lower.setup),
+            layering: self.layering.over(lower.layering),
             keep: either(self.keep, lower.keep),
             keep_on_failure: self.keep_on_failure || lower.keep_on_failure,
             own_accounting: self.own_accounting || lower.own_accounting,
@@ -83,10 +92,18 @@ impl Plan {
             let name = OsString::from(format!("--{name}"));
             Vec::from_iter([Some(name), value].into_iter().flatten()).join("=".as_ref())
         };
-        self.options().into_iter().map(flag).collect()
+        let setups = self
+            .setup
+            .iter()
+            .flat_map(|it| [("setup", it.command.clone())].into_iter().chain(it.key_options()));
+        self.options()
+            .into_iter()
+            .chain(setups.map(|(name, value)| (name, Some(value))))
+            .map(flag)
+            .collect()
     }
 
-    /// The name of each option that is set, with its value unless it is a switch.
+    /// The name of each option that is set, with its value unless it is a switch. Set-ups are left out.
     fn options(&self) -> Vec<(&'static str, Option<OsString>)> {
         fn with(name: &str, value: impl AsRef<OsStr>) -> (&str, Option<OsString>) {
             (name, Some(value.as_ref().into()))
@@ -109,6 +126,7 @@ impl Plan {
         options.extend(switch("own-accounting", self.own_accounting));
         options.extend(self.owner_uids.map(|range| with("owner-uids", range.to_string())));
         options.extend(self.user.as_ref().map(|user| with("user", user)));
+        options.extend(self.layering.options());
         options
     }
 

@@ -3,8 +3,8 @@
 use unladen_sys::flush::{CATCH_UP, QUESTION, REAL};
 use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 
+use crate::decision::Settings;
 use crate::plan::Flush;
-use crate::setup::Setup;
 
 /// The way out for a job that cannot have its calls trapped.
 pub const WITHOUT_SUPERVISOR: &str = "use --scratch or --flush drop, with --nofile, in place of --fast, \
@@ -40,9 +40,9 @@ pub(super) fn name(call: Call) -> &'static str {
     NAMES.iter().find(|(listed, _)| *listed == call).map_or("a call", |(_, name)| name)
 }
 
-pub(crate) fn filter(setup: &Setup) -> Filter {
+pub(crate) fn filter(settings: &Settings) -> Filter {
     let mut rules = Vec::new();
-    if setup.listens() {
+    if settings.listens() {
         for mark in [QUESTION, CATCH_UP] {
             rules.push(Rule::new(Call::Syncfs, Action::Notify).if_negative(0).if_long(1, mark));
         }
@@ -52,7 +52,7 @@ pub(crate) fn filter(setup: &Setup) -> Filter {
         let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
         rules.push(Rule::new(Call::Seccomp, Action::Notify).if_bits(1, listening, listening));
     }
-    if setup.flush == Flush::Defer {
+    if settings.flush == Flush::Defer {
         // Not under `drop`, since the kernel alone cannot tell which would fail.
         for flags in [libc::MS_SYNC, libc::MS_SYNC | libc::MS_INVALIDATE] {
             rules.push(Rule::new(Call::Msync, Action::Notify).if_int(2, flags as u32));
@@ -64,8 +64,8 @@ pub(crate) fn filter(setup: &Setup) -> Filter {
         rules.push(Rule::new(Call::Mount, Action::Notify).if_bits(3, remount, remount));
         rules.push(Rule::new(Call::Umount, Action::Notify));
     }
-    if setup.flush != Flush::Keep {
-        let skip = if setup.flush == Flush::Drop { Action::Succeed } else { Action::Notify };
+    if settings.flush != Flush::Keep {
+        let skip = if settings.flush == Flush::Drop { Action::Succeed } else { Action::Notify };
         for call in [Call::Sync, Call::Syncfs] {
             rules.push(Rule::new(call, Action::Allow).if_long(1, REAL));
         }
@@ -75,7 +75,7 @@ pub(crate) fn filter(setup: &Setup) -> Filter {
         }
         rules.push(Rule::new(Call::Sync, skip));
     }
-    if !setup.sweepers.is_empty() {
+    if !settings.sweepers.is_empty() {
         let nofile = rustix::process::Resource::Nofile as u32;
         rules.push(Rule::new(Call::Getrlimit, Action::Notify).if_int(0, nofile));
         rules.push(Rule::new(Call::Setrlimit, Action::Notify).if_int(0, nofile));

@@ -23,10 +23,10 @@ use unladen_sys::seccomp::{Answer, Call, Listener, Notification, Trapped};
 use self::filter::WITHOUT_SUPERVISOR;
 use self::interruptions::Interruptions;
 use self::sweeps::Sweeps;
+use crate::decision::{OuterSupervisor, Settings};
 use crate::flush::{self, Backlog, Deferrer};
 use crate::inspector::Inspector;
 use crate::plan::Flush;
-use crate::setup::{OuterSupervisor, Setup};
 pub(crate) use filter::filter;
 
 /// What the supervisor has done.
@@ -61,18 +61,18 @@ struct Handlers {
 
 impl Supervisor {
     /// Serves `listener`, on other threads, for as long as any process is under its filter.
-    pub fn start(listener: OwnedFd, setup: &Setup) -> io::Result<Arc<Self>> {
+    pub fn start(listener: OwnedFd, settings: &Settings) -> io::Result<Arc<Self>> {
         let listener = Arc::new(Listener::new(listener));
         let inspector = Inspector::new(listener.clone())?;
-        let backlog = (setup.flush == Flush::Defer).then(Backlog::start).transpose()?;
-        let deferrer = |backlog| Deferrer::new(inspector.procfs(), &setup.keep_flush, backlog);
+        let backlog = (settings.flush == Flush::Defer).then(Backlog::start).transpose()?;
+        let deferrer = |backlog| Deferrer::new(inspector.procfs(), &settings.keep_flush, backlog);
         let handlers = Handlers {
             deferrer: backlog.clone().map(deferrer).transpose()?,
             inspector,
-            sweeps: Sweeps::new(&setup.sweepers),
+            sweeps: Sweeps::new(&settings.sweepers),
             description: OuterSupervisor {
-                keep_flush: setup.keep_flush.iter().map(Into::into).collect(),
-                sweepers: setup.sweepers.clone(),
+                keep_flush: settings.keep_flush.iter().map(Into::into).collect(),
+                sweepers: settings.sweepers.clone(),
                 ..OuterSupervisor::default()
             },
             rivals: BTreeSet::new(),

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
 use super::policy::Reason;
-use crate::tree;
+use unladen_tree as tree;
 
 /// A job that keeps failing must not fill the disk.
 const MOST_FAILED_VERSIONS: usize = 10;

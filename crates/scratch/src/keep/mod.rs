@@ -25,7 +25,7 @@ use self::policy::{Action, Reason};
 pub use self::policy::{Doubt, JobResult};
 use self::staging::{Source, Staged, Stager};
 pub(crate) use self::temporary::Temporary;
-use crate::layer::Layer;
+use crate::cover::Cover;
 use crate::report::Report;
 use crate::settings::Settings;
 
@@ -40,7 +40,7 @@ pub(crate) struct Outcome {
 /// One path on its way out.
 struct Task<'a> {
     kept: &'a KeptPath,
-    layer: &'a Layer,
+    cover: &'a Cover,
     action: Action,
     source: Source,
     staged: Option<Staged<'a>>,
@@ -57,18 +57,18 @@ pub(crate) fn clear_abandoned(settings: &Settings) -> Vec<String> {
 
 pub(crate) fn copy_out(
     paths: &[KeptPath],
-    layers: &[Layer],
+    covers: &[Cover],
     job: JobResult,
     user: Option<&User>,
     report: &mut Report,
 ) -> Outcome {
     let tasks = paths.iter().map(|kept| {
-        let layer = &layers[kept.layer];
-        let (action, source) = kept.decide(layer, job);
-        Task { kept, layer, action, source, staged: None }
+        let cover = &covers[kept.cover];
+        let (action, source) = kept.decide(cover, job);
+        Task { kept, cover, action, source, staged: None }
     });
     let tasks = tasks.collect();
-    let outcome = with_rights_of(user, || carry_out(tasks, layers, job, report));
+    let outcome = with_rights_of(user, || carry_out(tasks, covers, job, report));
     outcome.context("cannot take on the rights of --user for --keep").unwrap_or_else(|error| {
         report.errors.push(error);
         Outcome { is_stranded: true, ..Outcome::default() }
@@ -77,7 +77,7 @@ pub(crate) fn copy_out(
 
 fn carry_out(
     mut tasks: Vec<Task<'_>>,
-    layers: &[Layer],
+    covers: &[Cover],
     job: JobResult,
     report: &mut Report,
 ) -> Outcome {
@@ -87,15 +87,15 @@ fn carry_out(
     for task in &mut tasks {
         let path = &task.kept.path;
         let staged = match task.action {
-            Action::Replace | Action::SetAside(_) => stager.stage(path, task.layer, task.source),
-            Action::Remove => stager.stage_removal(path, task.layer).map(Some),
+            Action::Replace | Action::SetAside(_) => stager.stage(path, task.cover, task.source),
+            Action::Remove => stager.stage_removal(path, task.cover).map(Some),
             Action::Leave | Action::Spare(_) | Action::Missing => Ok(None),
         };
         task.staged = staged.map_err(|cause| errors.push(not_kept(path, cause))).ok().flatten();
     }
     if tasks.iter().any(|task| task.staged.is_some()) {
         // What could not be written back during the copy may have been read as zeroes.
-        errors.extend(layers.iter().try_for_each(Layer::check_writes).err());
+        errors.extend(covers.iter().try_for_each(Cover::check_writes).err());
     }
     let held = match errors.is_empty() {
         true => lock_and_check(&mut tasks, job).map_err(|error| errors.push(error)).ok(),
@@ -135,7 +135,7 @@ fn lock_and_check(tasks: &mut [Task<'_>], job: JobResult) -> Result<PathLocks> {
         if job == JobResult::Failed { Reason::JobFailed } else { Reason::ChangedMeanwhile };
     for task in tasks.iter_mut() {
         if matches!(task.action, Action::Replace | Action::Remove)
-            && task.kept.was_changed(task.layer)
+            && task.kept.was_changed(task.cover)
         {
             task.action = task.action.hindered(reason);
         }
@@ -182,7 +182,7 @@ impl Task<'_> {
             (Action::SetAside(reason) | Action::Spare(reason), _) => {
                 tell(reason, format!("{path} stays as it was, {}", why(reason)), report);
             }
-            (Action::Missing, _) => report.errors.push(self.kept.missing(self.layer)),
+            (Action::Missing, _) => report.errors.push(self.kept.missing(self.cover)),
             _ => report
                 .notices
                 .push(format!("the job did not produce {path}, so nothing was copied there")),

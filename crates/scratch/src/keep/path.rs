@@ -11,13 +11,13 @@ use unladen_sys::descriptors;
 use super::fingerprint::Fingerprint;
 use super::policy::{self, Action, Facts, JobResult, Version};
 use super::staging::Source;
-use crate::layer::Layer;
+use crate::cover::Cover;
 use crate::region::Region;
-use crate::tree;
+use unladen_tree as tree;
 
 pub(crate) struct KeptPath {
     pub(super) path: PathBuf,
-    pub(super) layer: usize,
+    pub(super) cover: usize,
     /// The real files when the job started.
     real: Option<Fingerprint>,
     /// Their copy on the scratch then, where there is no overlay to say what the job has touched.
@@ -26,15 +26,18 @@ pub(crate) struct KeptPath {
 
 impl KeptPath {
     /// Fails if it is already clear that replacing `path` would be impossible or lose data.
-    pub fn new(path: &Path, layers: &[Layer], passed_through: &[Region]) -> Result<Self> {
-        let regions = layers.iter().map(|layer| &layer.region).chain(passed_through);
+    pub fn new(path: &Path, covers: &[Cover], passed_through: &[Region]) -> Result<Self> {
+        let regions = covers.iter().map(|cover| &cover.region).chain(passed_through);
+        let cover = covers.iter().rposition(|cover| path.starts_with(&cover.region.path));
+        let is_over_cover =
+            |point: &Path| cover.is_none_or(|at| point.starts_with(&covers[at].region.path));
         let mount = regions.map(|region| (&region.path, region.passes_through)).find(
             |(point, passes_through)| {
-                point.starts_with(path) || *passes_through && path.starts_with(point)
+                point.starts_with(path)
+                    || *passes_through && path.starts_with(point) && is_over_cover(point)
             },
         );
-        let layer = layers.iter().rposition(|layer| path.starts_with(&layer.region.path));
-        let (Some(layer), None) = (layer, mount) else {
+        let (Some(cover), None) = (cover, mount) else {
             return Err(Error::new(format_args!(
                 "--keep {} cannot be replaced in one step because of the mount at {}",
                 path.display(),
@@ -50,40 +53,40 @@ impl KeptPath {
             ))
             .way_out("redirect to a file elsewhere, or let the job open it"));
         }
-        let on = &layers[layer];
+        let on = &covers[cover];
         let real = Fingerprint::of(&on.region.real, on.relative(path));
         let copy = on.upper().is_none().then(|| Fingerprint::of(&on.view, on.relative(path)));
-        Ok(Self { path: path.into(), layer, real, copy: copy.flatten() })
+        Ok(Self { path: path.into(), cover, real, copy: copy.flatten() })
     }
 
     /// Whether another program has changed the real path since the job started.
-    pub(super) fn was_changed(&self, layer: &Layer) -> bool {
-        self.real != self.real_now(layer)
+    pub(super) fn was_changed(&self, cover: &Cover) -> bool {
+        self.real != self.real_now(cover)
     }
 
-    fn real_now(&self, layer: &Layer) -> Option<Fingerprint> {
-        Fingerprint::of(&layer.region.real, layer.relative(&self.path))
+    fn real_now(&self, cover: &Cover) -> Option<Fingerprint> {
+        Fingerprint::of(&cover.region.real, cover.relative(&self.path))
     }
 
-    pub(super) fn decide(&self, layer: &Layer, job: JobResult) -> (Action, Source) {
-        let relative = layer.relative(&self.path);
-        let version = match statat(&layer.view, relative, AtFlags::SYMLINK_NOFOLLOW) {
-            _ if layer.is_untouched(&self.path) => Version::Untouched,
-            Err(Errno::NOENT) if !passes_through_link(layer, relative) => Version::Absent,
+    pub(super) fn decide(&self, cover: &Cover, job: JobResult) -> (Action, Source) {
+        let relative = cover.relative(&self.path);
+        let version = match statat(&cover.view, relative, AtFlags::SYMLINK_NOFOLLOW) {
+            _ if cover.is_untouched(&self.path) => Version::Untouched,
+            Err(Errno::NOENT) if !passes_through_link(cover, relative) => Version::Absent,
             // Copying will say what is wrong.
             _ => Version::Present,
         };
         let existed = self.real.is_some();
-        let was_changed = version != Version::Untouched && self.was_changed(layer);
+        let was_changed = version != Version::Untouched && self.was_changed(cover);
         match policy::decide(Facts { job, version, existed, was_changed }) {
             // A fingerprint can miss a change, so it spares us only a copy that replaces nothing.
             Action::SetAside(_)
-                if self.copy.is_some() && self.copy == Fingerprint::of(&layer.view, relative) =>
+                if self.copy.is_some() && self.copy == Fingerprint::of(&cover.view, relative) =>
             {
                 (Action::Leave, Source::View)
             }
             // An overlay cannot be trusted once the files under it have changed.
-            action if was_changed && existed && layer.upper().is_some() => {
+            action if was_changed && existed && cover.upper().is_some() => {
                 (action, Source::Changes)
             }
             action => (action, Source::View),
@@ -91,11 +94,11 @@ impl KeptPath {
     }
 
     /// The error for a path that exists neither before the job nor after it.
-    pub(super) fn missing(&self, layer: &Layer) -> Error {
+    pub(super) fn missing(&self, cover: &Cover) -> Error {
         const MOST_NAMED: usize = 5;
         let listing = |directory: &Path| {
-            let within = Path::new(".").join(directory.strip_prefix(&layer.region.path).ok()?);
-            let mut names = tree::entries(tree::open_directory(&layer.view, within).ok()?).ok()?;
+            let within = Path::new(".").join(directory.strip_prefix(&cover.region.path).ok()?);
+            let mut names = tree::entries(tree::open_directory(&cover.view, within).ok()?).ok()?;
             names.sort();
             let more = if names.len() > MOST_NAMED { " and more" } else { "" };
             let names: Vec<_> =
@@ -109,11 +112,11 @@ impl KeptPath {
     }
 }
 
-fn passes_through_link(layer: &Layer, relative: &Path) -> bool {
+fn passes_through_link(cover: &Cover, relative: &Path) -> bool {
     relative
         .ancestors()
         .skip(1)
-        .any(|parent| rustix::fs::readlinkat(&layer.view, parent, Vec::new()).is_ok())
+        .any(|parent| rustix::fs::readlinkat(&cover.view, parent, Vec::new()).is_ok())
 }
 
 /// The real files that the job inherits for writing, such as a redirected standard output.

@@ -15,9 +15,10 @@ use unladen_host::{Context, Result};
 use super::aside;
 use super::policy::Reason;
 use super::temporary::Temporary;
-use crate::copy::{Copier, Entry};
-use crate::layer::Layer;
-use crate::tree;
+use crate::cover::Cover;
+use unladen_tree as tree;
+use unladen_tree::Entry;
+use unladen_tree::copy::Copier;
 
 /// Where the job's version is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,16 +55,16 @@ impl<'a> Stager<'a> {
     pub fn stage(
         &mut self,
         path: &'a Path,
-        layer: &Layer,
+        cover: &Cover,
         source: Source,
     ) -> Result<Option<Staged<'a>>> {
-        let (parents, name) = split(layer.relative(path));
-        let top = layer.upper().filter(|_| source == Source::Changes).unwrap_or(&layer.view);
+        let (parents, name) = split(cover.relative(path));
+        let top = cover.upper().filter(|_| source == Source::Changes).unwrap_or(&cover.view);
         let sources = match open_parents(top, parents, name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             sources => sources.context("cannot reach it on the scratch")?,
         };
-        let mut parent = layer.region.real.clone();
+        let mut parent = cover.region.real.clone();
         for (name, model) in parents.iter().zip(&sources[1..]) {
             parent =
                 self.open_or_make(parent, name, model).context("cannot reach its real place")?;
@@ -72,8 +73,8 @@ impl<'a> Stager<'a> {
         let from = Entry { directory: sources[sources.len() - 1].as_fd(), name };
         self.copier.flushes = true;
         self.copier.reads_upper = source == Source::Changes;
-        self.copier.withholds_privilege = layer.is_distrusted;
-        self.copier.unindexed_upper = layer.unindexed_upper();
+        self.copier.withholds_privilege = cover.is_distrusted;
+        self.copier.unindexed_upper = cover.unindexed_upper();
         if let Err(error) = self.copier.copy(from, path, &temporary.parent, temporary.name()) {
             let _ = temporary.remove();
             return Err(error);
@@ -82,9 +83,9 @@ impl<'a> Stager<'a> {
     }
 
     /// Reserves the name that the real `path` will have while it is removed.
-    pub fn stage_removal(&self, path: &'a Path, layer: &Layer) -> Result<Staged<'a>> {
-        let (parents, name) = split(layer.relative(path));
-        let opened = open_parents(&layer.region.real, parents, name);
+    pub fn stage_removal(&self, path: &'a Path, cover: &Cover) -> Result<Staged<'a>> {
+        let (parents, name) = split(cover.relative(path));
+        let opened = open_parents(&cover.region.real, parents, name);
         let parent =
             opened.context("cannot reach its real place")?.pop().expect("the top is there");
         Ok(Staged { path, temporary: Temporary::reserve(parent.into(), split(path).0) })

@@ -12,7 +12,7 @@ use rustix::fs::{CWD, renameat};
 use unladen_host::{Context, Result};
 use unladen_sys::locks;
 
-use crate::tree;
+use unladen_tree as tree;
 
 const PREFIX: &str = ".unladen-keep-";
 

@@ -10,17 +10,18 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
-use unladen_host::Error;
-use unladen_job::{Plan, shell_command};
+use unladen_host::{Context, Error};
+use unladen_job::{Plan, shell_command, with_setups};
 
 use self::run::{Outcome, Run, Stage};
+use crate::units::seconds;
 
 const MOST_NOTICES: usize = 100;
 
 /// A job to time, and how.
 #[derive(Clone, Debug)]
 pub struct Trial {
-    /// The plan to test. The baseline shares only its `user`.
+    /// The plan to test. The baseline shares only its `user`, and runs its set-ups every time.
     pub plan: Plan,
     /// The job.
     pub command: Vec<OsString>,
@@ -118,22 +119,36 @@ impl Trial {
         let mut baseline_work = Vec::new();
         let mut planned_work = Vec::new();
         let mut notices = Vec::new();
+        let has_setups = !self.plan.setup.is_empty();
+        if has_setups {
+            // What is timed is a farm's usual job, which finds its layers made.
+            let first = self.run_once(Side::Planned, 0, || progress(Side::Planned, 0))?;
+            if !first.afterwards.misses.is_empty() {
+                let time = seconds(first.work.seconds);
+                notices.push(format!("a first run made the layers in {time}, and is not counted"));
+            }
+        }
         for (done, side) in order(self.runs.get()).enumerate() {
             progress(side, done);
             let work = if side == Side::Baseline { &mut baseline_work } else { &mut planned_work };
             let outcome = self.run_once(side, work.len() + 1, || progress(side, done))?;
             work.push(outcome.work);
-            for notice in outcome.afterwards.notices {
+            let misses = outcome
+                .afterwards
+                .misses
+                .iter()
+                .map(|why| format!("a set-up ran again, since {why}"));
+            for notice in outcome.afterwards.notices.into_iter().chain(misses) {
                 if notices.len() < MOST_NOTICES && !notices.contains(&notice) {
                     notices.push(notice);
                 }
             }
         }
-        let other_work = match self.against {
-            // An alternative may well do the job in another way.
-            Some(_) => sameness::difference(&baseline_work, &[])
+        let other_work = match self.against.is_some() || has_setups {
+            // An alternative may well do the job in another way, and a layer is meant to.
+            true => sameness::difference(&baseline_work, &[])
                 .or(sameness::difference(&planned_work, &[])),
-            None => sameness::difference(&baseline_work, &planned_work),
+            false => sameness::difference(&baseline_work, &planned_work),
         };
         let baseline: Vec<_> = baseline_work.iter().map(|work| work.seconds).collect();
         let planned: Vec<_> = planned_work.iter().map(|work| work.seconds).collect();
@@ -162,18 +177,29 @@ impl Trial {
     ) -> Result<Outcome, CompareError> {
         // Who runs the job is part of the job, and no remedy.
         let mut baseline = Plan::default();
-        baseline.user.clone_from(&self.plan.user);
+        let mut job = self.command.clone();
+        match &self.plan.user {
+            Some(user) if self.plan.layering.setup_as_root && side == Side::Baseline => {
+                let own = std::env::current_exe().context("cannot find unladen itself");
+                let own = own.map_err(CompareError::NotStarted)?.into();
+                job.splice(..0, [own, "run".into(), "--user".into(), user.into(), "--".into()]);
+            }
+            user => baseline.user.clone_from(user),
+        }
+        if side == Side::Baseline {
+            job = with_setups(&self.plan, &job);
+        }
         baseline.keeps_environment = self.plan.keeps_environment;
         let alternative = self
             .against
             .as_ref()
             .filter(|_| side == Side::Baseline)
-            .map(|script| [&shell_command(script)[..], &["sh".into()], &self.command].concat());
+            .map(|script| [&shell_command(script)[..], &["sh".into()], &job].concat());
         let run = Run {
             whole_plan: &self.plan,
             plan: if side == Side::Baseline { &baseline } else { &self.plan },
             prepare: self.prepare.as_ref(),
-            command: alternative.as_ref().unwrap_or(&self.command),
+            command: alternative.as_ref().unwrap_or(&job),
             show_output: self.show_output,
         };
         let outcome = run.make(tick).map_err(CompareError::NotStarted)?;
@@ -193,6 +219,7 @@ impl Trial {
             (Stage::Prepare, _) => "--prepare".into(),
             (Stage::Job, _) if alternative.is_some() => format!("run {number} of --against"),
             (Stage::Job, Side::Baseline) => format!("run {number} of the job without the plan"),
+            (Stage::Job, Side::Planned) if number == 0 => "the run that makes the layers".into(),
             (Stage::Job, Side::Planned) => format!("run {number} of the job with the plan"),
         };
         let Outcome { status, last_output, .. } = outcome;

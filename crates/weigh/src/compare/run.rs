@@ -59,6 +59,8 @@ pub(super) struct Outcome {
 pub(super) struct Afterwards {
     pub notices: Vec<String>,
     pub errors: Vec<Error>,
+    /// Why each set-up that ran had to.
+    pub misses: Vec<String>,
     /// The job's alone, without the launch's.
     work: Option<Work>,
 }
@@ -98,7 +100,14 @@ impl Run<'_> {
 
     fn run_stages(&self, line: &Line) -> Result<(), Error> {
         set_parent_process_death_signal(Some(Signal::TERM)).context(ATTEMPT)?;
-        let _copies = PrivateCopies::enter(self.whole_plan)?;
+        let mut copied = self.whole_plan.clone();
+        // The plan's own scratch protects `/`, and overlays stack only two deep.
+        if self.prepare.is_none() && self.plan.keep.is_empty() {
+            copied
+                .scratch
+                .retain(|scratch| !(scratch.is_root() && self.plan.scratch.contains(scratch)));
+        }
+        let _copies = PrivateCopies::enter(&copied)?;
         if let Some(script) = self.prepare {
             let command = shell_command(script);
             if !stage(Stage::Prepare, line, &|| launch(&Plan::default(), &command, line))? {
@@ -127,6 +136,7 @@ fn launch(plan: &Plan, command: &[OsString], line: &Line) -> Error {
             line.send(&Message::Afterwards(Afterwards {
                 notices,
                 errors,
+                misses: report.setups().iter().filter_map(|setup| setup.reason.clone()).collect(),
                 work: Some(report.work()),
             }));
             report.exit()

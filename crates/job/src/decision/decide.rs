@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use unladen_host::Error;
 use unladen_host::user::User;
 
-use super::decision::Decision;
 use super::host::{Host, ListenerObstacle};
+use super::settings::Decision;
 use crate::limits::{KNOWN_SWEEPERS, Limits};
 use crate::plan::{Flush, Nofile, Plan, Scratch, Store};
 
@@ -22,6 +22,13 @@ const FAST_CEILING: u64 = 1 << 20;
 pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
     let lists = [
         ("--scratch", plan.scratch.len(), 64),
+        ("--setup", plan.setup.len(), 16),
+        ("--setup-cache", plan.layering.setup_cache.len(), 64),
+        (
+            "one --setup's key",
+            plan.setup.iter().map(|it| it.key_options().len()).fold(0, usize::max),
+            256,
+        ),
         ("--keep", plan.keep.len(), 256),
         ("--keep-flush", plan.keep_flush.len(), 256),
         ("--keep-fd", plan.keep_fd.len(), 1024),
@@ -37,8 +44,8 @@ pub(super) fn oversized(plan: &Plan) -> Vec<Error> {
 /// `plan` must have its paths resolved.
 pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
     let mut decision = Decision::default();
-    decision.setup.is_init = host.is_init;
-    decision.setup.keeps_environment = plan.keeps_environment;
+    decision.settings.is_init = host.is_init;
+    decision.settings.keeps_environment = plan.keeps_environment;
     if let Some(release) = &host.old_kernel {
         decision.refuse(
             format_args!("this kernel is Linux {release}, and the plan needs 5.10 or later"),
@@ -48,8 +55,9 @@ pub(super) fn decide(plan: &Plan, user: Option<User>, host: &Host) -> Decision {
     decision.descriptors(plan, host);
     decision.sweeps(plan, host);
     decision.flushes(plan, host);
-    decision.durable_paths(plan, host);
     decision.scratch(plan, host);
+    decision.durable_paths(plan, host);
+    decision.setups(plan, host);
     decision.accounting(plan, host);
     decision.privileges(user, host);
     decision
@@ -88,9 +96,9 @@ impl Decision {
                 "ask for less or raise that",
             );
         }
-        self.setup.limits = (wanted != now).then_some(wanted);
+        self.settings.limits = (wanted != now).then_some(wanted);
 
-        self.setup.close_fds_except = plan.close_fds.then(|| plan.keep_fd.clone());
+        self.settings.close_fds_except = plan.close_fds.then(|| plan.keep_fd.clone());
         if !plan.close_fds && !plan.keep_fd.is_empty() {
             self.refuse("--keep-fd spares a descriptor from --close-fds", "add --close-fds");
         }
@@ -114,7 +122,7 @@ impl Decision {
             return self.without_listener(obstacle, plan.short_sweeps.is_some(), "--short-sweeps");
         }
         let Some(outer) = &host.outer.supervisor else {
-            self.setup.sweepers = names;
+            self.settings.sweepers = names;
             return;
         };
         names.retain(|name| !outer.sweepers.contains(name));
@@ -173,15 +181,15 @@ impl Decision {
                 "--flush drop would also drop the flushes that an outer run's --keep-flush keeps",
                 "use --flush defer",
             ),
-            Flush::Drop => self.setup.flush = Flush::Drop,
+            Flush::Drop => self.settings.flush = Flush::Drop,
             Flush::Defer if outer.drops_flushes => {
-                self.setup.outer_flush = Some(Flush::Drop);
+                self.settings.outer_flush = Some(Flush::Drop);
                 let notice = "an outer run drops flushes, so they are dropped here, not deferred";
                 self.notices.push(notice.into());
             }
             Flush::Defer if outer.defers_flushes() => {
-                self.setup.outer_flush = Some(Flush::Defer);
-                self.setup.outer_failed_flushes = outer.supervisor.as_ref().and_then(|o| o.failed_flushes);
+                self.settings.outer_flush = Some(Flush::Defer);
+                self.settings.outer_failed_flushes = outer.supervisor.as_ref().and_then(|o| o.failed_flushes);
             }
             Flush::Defer if outer.supervisor.is_some() => {
                 self.beyond_outer_supervisor(
@@ -192,7 +200,7 @@ impl Decision {
             }
             Flush::Defer => match host.listener_obstacle {
                 Some(obstacle) => self.without_listener(obstacle, plan.flush.is_some(), "--flush defer"),
-                None => self.setup.flush = Flush::Defer,
+                None => self.settings.flush = Flush::Defer,
             },
         }
         let honours_paths =
@@ -200,7 +208,7 @@ impl Decision {
         if !plan.keep_flush.is_empty() && !honours_paths {
             self.refuse("--keep-flush works only where flushes are deferred", "use --flush defer");
         }
-        if host.lacks_procfs && (self.setup.listens() || !plan.scratch.is_empty()) {
+        if host.lacks_procfs && (self.settings.listens() || !plan.scratch.is_empty()) {
             self.refuse(
                 "--flush defer, --short-sweeps, --fast and --scratch need this PID namespace's /proc",
                 "mount it, or use --flush drop and --nofile",
@@ -225,8 +233,19 @@ impl Decision {
                 }
             }
         }
+        let scratch = self.settings.for_scratch();
+        for path in plan
+            .keep
+            .iter()
+            .filter(|path| !host.real_places.is_empty() && scratch.scratch_of(path).is_none())
+        {
+            self.refuse(
+                format_args!("--keep {} stays real under --scratch /", path.display()),
+                "leave it out: it stays anyway",
+            );
+        }
         for path in &plan.keep_flush {
-            if plan.scratch.iter().any(|scratch| path.starts_with(&scratch.path)) {
+            if scratch.scratch_of(path).is_some() {
                 self.refuse(
                     format_args!("--keep-flush {} is in a scratch directory", path.display()),
                     "nothing there lasts unless --keep names it",
@@ -251,16 +270,16 @@ impl Decision {
                 ));
             }
         }
-        self.setup.keep.clone_from(&plan.keep);
-        self.setup.keep_flush.clone_from(&plan.keep_flush);
+        self.settings.keep.clone_from(&plan.keep);
+        self.settings.keep_flush.clone_from(&plan.keep_flush);
     }
 
     fn scratch(&mut self, plan: &Plan, host: &Host) {
-        self.setup.scratch.clone_from(&plan.scratch);
-        self.setup.keep_on_failure = plan.keep_on_failure;
-        self.setup.needs_user_namespace = !plan.scratch.is_empty() && !host.is_admin;
-        if plan.scratch.iter().any(|scratch| scratch.path.parent().is_none()) {
-            self.refuse("--scratch cannot cover /", "name the directories that the job writes to");
+        self.settings.scratch.clone_from(&plan.scratch);
+        self.settings.keep_on_failure = plan.keep_on_failure;
+        self.settings.needs_user_namespace = !plan.scratch.is_empty() && !host.is_admin;
+        if let Some(root) = plan.scratch.iter().find(|scratch| scratch.is_root()) {
+            self.root_scratch(root, host);
         }
         if !host.is_admin && plan.scratch.iter().any(|one| matches!(one.store, Store::Nbd(_))) {
             self.refuse(
@@ -282,6 +301,63 @@ impl Decision {
         }
     }
 
+    fn root_scratch(&mut self, root: &Scratch, host: &Host) {
+        self.settings.real.clone_from(&host.real_places);
+        if !host.is_admin {
+            self.refuse(
+                "--scratch / needs root with CAP_SYS_ADMIN",
+                "run unladen with sudo and --user, or name the directories that the job writes to",
+            );
+        } else if root.copy {
+            self.refuse("--scratch / cannot copy the whole machine", "leave out copy=true");
+        } else if host.is_in_root_directory {
+            let notice =
+                "the working directory is / itself, so what the job writes there is thrown away";
+            self.notices.push(notice.into());
+        }
+    }
+
+    fn setups(&mut self, plan: &Plan, host: &Host) {
+        let layering = &plan.layering;
+        self.settings.setups.clone_from(&plan.setup);
+        self.settings.layering.clone_from(layering);
+        for (number, setup) in (1..).zip(&plan.setup) {
+            if setup.command.as_bytes().trim_ascii().is_empty() {
+                self.refuse(
+                    format_args!("set-up {number} has no command"),
+                    "give it one with --setup before its key options, or with run in a plan file",
+                );
+            } else if setup.key_options().is_empty() {
+                self.refuse(
+                    format_args!("set-up {number} has no key, so nothing would say when its layer is out of date"),
+                    "follow its --setup with --key-file PATH, --key-from SHELL or --key TEXT",
+                );
+            }
+        }
+        if !plan.setup.is_empty() && plan.scratch.is_empty() {
+            self.refuse(
+                "--setup runs on a scratch, and there is none",
+                "add --scratch DIR for where it installs",
+            );
+        }
+        if layering.push && layering.registry.is_none() {
+            self.refuse("--push has nowhere to send layers", "add --registry");
+        }
+        if layering.setup_as_root && !host.can_change_user {
+            self.refuse("--setup-as-root needs root", "run unladen with sudo and --user");
+        }
+        for cache in layering
+            .setup_cache
+            .iter()
+            .filter(|cache| plan.scratch.iter().any(|it| it.path == **cache))
+        {
+            self.refuse(
+                format_args!("--setup-cache {} is a whole scratch directory", cache.display()),
+                "name the directory that downloads go to",
+            );
+        }
+    }
+
     fn accounting(&mut self, plan: &Plan, host: &Host) {
         if !plan.own_accounting {
             if plan.owner_uids.is_some() {
@@ -289,7 +365,7 @@ impl Decision {
             }
             return;
         }
-        self.setup.owners = Some(plan.owner_uids.unwrap_or_default());
+        self.settings.owners = Some(plan.owner_uids.unwrap_or_default());
         if host.lacks_namespace_counters {
             self.refuse(
                 "--own-accounting needs Linux 5.14 or later",
@@ -300,7 +376,7 @@ impl Decision {
                 "--own-accounting needs root with CAP_SYS_ADMIN",
                 "run unladen with sudo and --user (in Docker, with --cap-add SYS_ADMIN)",
             );
-        } else if self.setup.listens() && !host.can_inspect_others {
+        } else if self.settings.listens() && !host.can_inspect_others {
             self.refuse(
                 "with --own-accounting, deferring flushes and shortening sweeps need CAP_SYS_PTRACE",
                 "grant it (docker run --cap-add SYS_PTRACE), or use --flush drop and --nofile",
@@ -314,15 +390,15 @@ impl Decision {
     fn privileges(&mut self, user: Option<User>, host: &Host) {
         if user.is_some() && !host.can_change_user {
             self.refuse("--user needs root", "run unladen with sudo, or leave the option out");
-        } else if user.is_some() && self.setup.needs_user_namespace {
+        } else if user.is_some() && self.settings.needs_user_namespace {
             self.refuse(
                 "--user with --scratch needs CAP_SYS_ADMIN",
                 "grant it (docker run --cap-add SYS_ADMIN), or start unladen as that user",
             );
         }
-        self.setup.user = user;
+        self.settings.user = user;
 
-        if self.setup.needs_user_namespace {
+        if self.settings.needs_user_namespace {
             self.notices.push(
                 "without CAP_SYS_ADMIN, --scratch runs the job in a user namespace, where sudo, \
                  setuid programs and chown to other users fail, and renaming or linking what is \
@@ -330,8 +406,8 @@ impl Decision {
                  avoids both"
                     .into(),
             );
-        } else if self.setup.has_filter() && !host.is_admin {
-            self.setup.no_new_privs = true;
+        } else if self.settings.has_filter() && !host.is_admin {
+            self.settings.no_new_privs = true;
             if !host.has_no_new_privs {
                 self.notices.push(
                     "without CAP_SYS_ADMIN the filter needs no_new_privs, so sudo and setuid \

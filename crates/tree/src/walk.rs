@@ -1,6 +1,7 @@
 //! Walking directory trees by descriptor, following no symbolic link and crossing no mount.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -13,27 +14,64 @@ use rustix::io::Errno;
 use unladen_host::mounts::identify;
 
 /// Each level costs two descriptors and a stack frame.
-pub(crate) const DEEPEST: usize = 400;
+pub const DEEPEST: usize = 400;
 /// Holds the stores that are inside the scratch directory itself. The job is not shown it.
-pub(crate) const INNER_PARENT: &str = ".unladen-stores";
+pub const INNER_PARENT: &str = ".unladen-stores";
+
+/// An entry of an open directory.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub directory: BorrowedFd<'a>,
+    pub name: &'a OsStr,
+}
+
+impl Entry<'_> {
+    pub fn status(self) -> io::Result<Stat> {
+        Ok(statat(self.directory, self.name, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Opens a regular file to read, and does not wait if it has become a FIFO.
+    pub fn open(self) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(openat(self.directory, self.name, flags, Mode::empty())?.into())
+    }
+
+    /// For the calls that take no directory.
+    pub fn path(self) -> PathBuf {
+        handle(self.directory).join(self.name)
+    }
+}
+
+pub fn is_directory(status: &Stat) -> bool {
+    FileType::from_raw_mode(status.st_mode).is_dir()
+}
+
+/// Whether it is an overlay's record of a deletion.
+pub fn is_whiteout(status: &Stat) -> bool {
+    FileType::from_raw_mode(status.st_mode).is_char_device() && status.st_rdev == 0
+}
+
+pub fn make_whiteout(at: Entry<'_>) -> io::Result<()> {
+    Ok(rustix::fs::mknodat(at.directory, at.name, FileType::CharacterDevice, Mode::empty(), 0)?)
+}
 
 /// A path by which the kernel finds exactly this open file, even once a mount hides it.
-pub(crate) fn handle(file: impl AsFd) -> PathBuf {
+pub fn handle(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
-pub(crate) fn open_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
+pub fn open_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat(parent, name.as_ref(), flags, Mode::empty())?)
 }
 
-pub(crate) fn make_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
+pub fn make_directory(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
     rustix::fs::mkdirat(&parent, name.as_ref(), Mode::RWXU)?;
     open_directory(parent, name)
 }
 
 /// Unlike `readdir`, this fails on a directory that was removed, or whose lower half was.
-pub(crate) fn first_entries(directory: impl AsFd, most: usize) -> io::Result<Vec<OsString>> {
+pub fn first_entries(directory: impl AsFd, most: usize) -> io::Result<Vec<OsString>> {
     let mut buffer = Vec::with_capacity(32 << 10);
     let mut entries = RawDir::new(open_directory(directory, ".")?, buffer.spare_capacity_mut());
     let mut names = Vec::new();
@@ -48,7 +86,7 @@ pub(crate) fn first_entries(directory: impl AsFd, most: usize) -> io::Result<Vec
     Ok(names)
 }
 
-pub(crate) fn entries(directory: impl AsFd) -> io::Result<Vec<OsString>> {
+pub fn entries(directory: impl AsFd) -> io::Result<Vec<OsString>> {
     first_entries(directory, usize::MAX)
 }
 
@@ -56,16 +94,22 @@ fn is_empty(directory: impl AsFd) -> io::Result<bool> {
     Ok(first_entries(directory, 1)?.is_empty())
 }
 
-pub(crate) fn is_same_mount(one: impl AsFd, other: impl AsFd) -> io::Result<bool> {
+pub fn is_same_mount(one: impl AsFd, other: impl AsFd) -> io::Result<bool> {
     Ok(identify(one, "".as_ref())?.stx_mnt_id == identify(other, "".as_ref())?.stx_mnt_id)
 }
 
-pub(crate) fn too_deep() -> io::Error {
+pub fn too_deep() -> io::Error {
     io::Error::other(format!("it is more than {DEEPEST} directories deep"))
 }
 
+/// Names the file at fault, or as much of its path as a reader can use.
+pub fn blame(path: &Path, cause: io::Error) -> io::Error {
+    let path = path.to_string_lossy();
+    io::Error::new(cause.kind(), format!("{path:.300}: {}", unladen_sys::reason(&cause)))
+}
+
 /// Removes a file or a tree of any depth, read-only directories included.
-pub(crate) fn remove(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+pub fn remove(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
     match unlinkat(parent, name, AtFlags::empty()) {
         Err(Errno::ISDIR) => {}
         Err(Errno::NOENT) => return Ok(()),
@@ -98,7 +142,13 @@ fn clear(directory: BorrowedFd<'_>, top: BorrowedFd<'_>, depth: usize) -> io::Re
 }
 
 fn open_to_empty(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
-    let directory = open_directory(parent, name)?;
+    let directory = open_directory(parent, name).or_else(|_| {
+        // Through a descriptor, since `chmod` would follow a link put there.
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let unreadable = openat(parent, name, flags, Mode::empty())?;
+        let _ = rustix::fs::chmod(handle(&unreadable), Mode::RWXU);
+        open_directory(unreadable, ".")
+    })?;
     if !is_same_mount(parent, &directory)? {
         return Err(Errno::XDEV.into());
     }
@@ -109,19 +159,19 @@ fn open_to_empty(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
     Ok(directory)
 }
 
-pub(crate) fn unique_name(prefix: &str) -> OsString {
+pub fn unique_name(prefix: &str) -> OsString {
     format!("{prefix}-{:016x}", fastrand::u64(..)).into()
 }
 
 /// Shows `visitor` the file at `path` and all beneath it, except what cannot be read.
-pub(crate) fn visit(parent: BorrowedFd<'_>, path: &Path, visitor: &mut impl FnMut(&Stat)) {
+pub fn visit(parent: BorrowedFd<'_>, path: &Path, visitor: &mut impl FnMut(&Stat)) {
     visit_at(parent, path, visitor, 0);
 }
 
 fn visit_at(parent: BorrowedFd<'_>, path: &Path, visitor: &mut impl FnMut(&Stat), depth: usize) {
     let Ok(status) = statat(parent, path, AtFlags::SYMLINK_NOFOLLOW) else { return };
     visitor(&status);
-    if FileType::from_raw_mode(status.st_mode).is_dir()
+    if is_directory(&status)
         && depth < DEEPEST
         && let Ok(directory) = open_directory(parent, path)
     {
@@ -147,6 +197,7 @@ mod tests {
             fchmod(&level, Mode::RUSR | Mode::XUSR).unwrap();
             level = next;
         }
+        fchmod(&level, Mode::empty()).unwrap();
         remove(parent.as_fd(), "tree".as_ref()).unwrap();
         assert_eq!(entries(&parent).unwrap(), ["bystander"]);
     }

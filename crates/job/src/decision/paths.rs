@@ -18,11 +18,14 @@ pub(super) fn resolve(plan: &Plan, obstacles: &mut Vec<Error>) -> Plan {
     plan.scratch.retain_mut(|scratch| sound(resolve_scratch(scratch)));
     if plan.scratch.len() < scratch_count {
         // Complaints about these would only repeat the one about their scratch.
-        (plan.keep, plan.keep_on_failure) = (Vec::new(), false);
+        plan.keep.clear();
+        plan.keep_on_failure = false;
+        plan.setup.clear();
     }
     plan.scratch.sort_by(|a, b| a.path.cmp(&b.path));
     plan.keep.retain_mut(|path| sound(kept(path, &plan.scratch).map(|found| *path = found)));
     plan.keep_flush.retain_mut(|path| sound(future(path).map(|found| *path = found)));
+    plan.layering.setup_cache.retain_mut(|path| sound(future(path).map(|found| *path = found)));
     // Sorted, a path comes just before those inside it, which keeping it covers.
     plan.keep.sort();
     plan.keep.dedup_by(|inner, outer| inner.starts_with(outer));

@@ -1,8 +1,8 @@
 //! What is decided for each kind of host.
 
 use super::*;
+use crate::decision::OuterSupervisor;
 use crate::plan::Scratch;
-use crate::setup::OuterSupervisor;
 
 fn host(soft: u64, hard: u64) -> Host {
     Host { limits: Limits { soft, hard }, is_admin: true, ..Host::default() }
@@ -37,13 +37,13 @@ fn assert_refused(plan: &Plan, host: &Host, cause: &str) {
 fn an_empty_plan_changes_nothing_even_under_an_outer_run() {
     let decision = decide(&Plan::default(), None, &under(deferring()));
     assert!(decision.obstacles.is_empty() && decision.notices.is_empty());
-    assert!(decision.setup.limits.is_none() && !decision.setup.needs_supervision());
+    assert!(decision.settings.limits.is_none() && !decision.settings.needs_supervision());
 }
 
 #[test]
 fn auto_lowers_and_never_raises() {
     let auto = Plan { nofile: Some(Nofile::Auto), ..fast() };
-    let limits = |soft, hard| decide(&auto, None, &host(soft, hard)).setup.limits;
+    let limits = |soft, hard| decide(&auto, None, &host(soft, hard)).settings.limits;
     assert_eq!(limits(1 << 30, 1 << 30), Some(AUTO));
     assert_eq!(limits(1024, 1 << 20), Some(Limits { soft: 1024, hard: 524_288 }));
     assert_eq!(limits(1024, 4096), None);
@@ -51,7 +51,7 @@ fn auto_lowers_and_never_raises() {
 
 #[test]
 fn fast_lowers_only_what_is_above_a_million() {
-    let limits = |soft, hard| decide(&fast(), None, &host(soft, hard)).setup.limits;
+    let limits = |soft, hard| decide(&fast(), None, &host(soft, hard)).settings.limits;
     assert_eq!(limits(1 << 20, 1 << 20), None);
     assert_eq!(limits(1024, 1 << 30), Some(Limits { soft: 1024, hard: 1 << 20 }));
     assert_eq!(limits(1 << 30, 1 << 30), Some(Limits { soft: 1 << 20, hard: 1 << 20 }));
@@ -65,12 +65,12 @@ fn fast_goes_without_what_the_container_rules_out_and_a_named_part_does_not() {
     dropping.outer.drops_every_flush = true;
     let decision = decide(&fast(), None, &dropping);
     assert_eq!(decision.obstacles, []);
-    assert!(!decision.setup.flushes_at_end() && !decision.setup.sweepers.is_empty());
+    assert!(!decision.settings.flushes_at_end() && !decision.settings.sweepers.is_empty());
     assert_refused(&defer, &dropping, "drops every flush");
 
     let watched = Host { listener_obstacle: Some(ListenerObstacle::Taken), ..host(1, 1) };
     let decision = decide(&fast(), None, &watched);
-    assert!(decision.obstacles.is_empty() && !decision.setup.needs_supervision());
+    assert!(decision.obstacles.is_empty() && !decision.settings.needs_supervision());
     assert_refused(&defer, &watched, "another program's seccomp supervisor");
 }
 
@@ -86,16 +86,16 @@ fn limits_that_cannot_be_had_are_refused() {
 
 #[test]
 fn no_new_privs_is_set_and_announced_only_without_the_capability() {
-    assert!(!decide(&fast(), None, &host(1, 1)).setup.no_new_privs);
+    assert!(!decide(&fast(), None, &host(1, 1)).settings.no_new_privs);
     let ordinary = decide(&fast(), None, &Host { is_admin: false, ..host(1, 1) });
-    assert!(ordinary.setup.no_new_privs && ordinary.notices[0].contains("no_new_privs"));
+    assert!(ordinary.settings.no_new_privs && ordinary.notices[0].contains("no_new_privs"));
 }
 
 #[test]
 fn an_inner_run_relies_on_the_outer_supervisor_and_still_flushes() {
     let decision = decide(&fast(), None, &under(deferring()));
     assert!(decision.obstacles.is_empty() && decision.notices[0].contains("--short-sweeps"));
-    assert!(!decision.setup.listens() && decision.setup.flushes_at_end());
+    assert!(!decision.settings.listens() && decision.settings.flushes_at_end());
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn what_an_outer_run_rules_out_is_refused() {
 #[test]
 fn drop_is_never_chosen_for_the_user() {
     let decision = decide(&fast(), None, &under(OuterSupervisor::default()));
-    assert_eq!(decision.setup.flush, Flush::Keep);
+    assert_eq!(decision.settings.flush, Flush::Keep);
     assert_refused(&fast(), &Host { lacks_procfs: true, ..host(1, 1) }, "/proc");
 }
 

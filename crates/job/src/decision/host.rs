@@ -20,7 +20,7 @@ use unladen_sys::flush;
 use unladen_sys::seccomp::{Action, Call, Filter, Rule};
 
 use crate::limits::Limits;
-use crate::plan::{Flush, Plan};
+use crate::plan::{Flush, Plan, Scratch};
 
 /// The inode number that the kernel fixes for it.
 const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
@@ -47,6 +47,9 @@ pub(super) struct Host {
     pub lacks_procfs: bool,
     /// Those of the plan's `keep` paths whose real directory cannot be written to just now.
     pub unwritable: Vec<PathBuf>,
+    /// What would stay real, if the plan has `--scratch /`.
+    pub real_places: Vec<PathBuf>,
+    pub is_in_root_directory: bool,
     pub outer: Outer,
 }
 
@@ -132,6 +135,11 @@ impl Host {
                 host.listener_obstacle = listener_obstacle();
             }
             host.outer.disposable = on_scratch(plan.keep.iter().chain(&plan.keep_flush).collect());
+        }
+        if plan.scratch.iter().any(Scratch::is_root) {
+            host.real_places = unladen_scratch::real_places(user);
+            host.is_in_root_directory =
+                std::env::current_dir().is_ok_and(|it| it.parent().is_none());
         }
         if plan.own_accounting {
             host.is_root = geteuid().is_root();

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use crate::error::{Error, Result};
+
 /// A number alone is seconds. In any letter case `m` is minutes, where the library has months.
-pub fn parse(text: &str) -> Result<Duration, String> {
+pub fn parse(text: &str) -> Result<Duration> {
     let lower = text.trim().to_lowercase();
     let parsed = match lower.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(&lower).ok(),
     };
-    parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 30s or 5m"))
+    parsed.ok_or_else(|| {
+        Error::new(format_args!("{text:?} is not a duration")).way_out("write it like 30s or 5m")
+    })
 }
 
 #[cfg(test)]

@@ -1,15 +1,13 @@
 //! Copying a tree with its modes, owners, times, attributes, links and holes.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::buffer::spare_capacity;
 use rustix::fs::{
     self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid,
     XattrFlags,
@@ -17,23 +15,15 @@ use rustix::fs::{
 use rustix::io::Errno;
 use unladen_host::{Context, Result, batch_flush};
 
-use crate::tree::{self, DEEPEST, INNER_PARENT};
+use crate::metadata::{attributes_of, is_overlay_mark, read_attributes};
+use crate::walk::{self, DEEPEST, Entry, INNER_PARENT};
 
-/// The kernel's limit on one attribute, and on the list of their names.
-const XATTR_BYTES: usize = 65_536;
 const CAPABILITY: &str = "security.capability";
 /// How many copies are held open, to be flushed together.
 const FLUSHED_TOGETHER: u64 = 128;
 
-/// An entry of an open directory.
-#[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
-    pub directory: BorrowedFd<'a>,
-    pub name: &'a OsStr,
-}
-
 #[derive(Default)]
-pub(crate) struct Copier {
+pub struct Copier {
     /// A copy is on disk by the time that [`copy`](Self::copy) returns.
     pub flushes: bool,
     unflushed: Vec<OwnedFd>,
@@ -128,13 +118,13 @@ impl Copier {
     ) -> io::Result<(OwnedFd, OwnedFd)> {
         if progress.depth == DEEPEST {
             progress.shown = progress.shown.ancestors().nth(DEEPEST).unwrap_or("/".as_ref()).into();
-            return Err(tree::too_deep());
+            return Err(walk::too_deep());
         }
-        let source = tree::open_directory(from.directory, from.name)?;
-        let copy = tree::make_directory(to.directory, to.name)?;
-        if tree::is_same_mount(from.directory, &source)? {
+        let source = walk::open_directory(from.directory, from.name)?;
+        let copy = walk::make_directory(to.directory, to.name)?;
+        if walk::is_same_mount(from.directory, &source)? {
             progress.depth += 1;
-            for name in &tree::entries(&source)? {
+            for name in &walk::entries(&source)? {
                 progress.below.push(name);
                 progress.shown.push(name);
                 let from = source.as_fd();
@@ -185,7 +175,13 @@ impl Copier {
         let flags = AtFlags::SYMLINK_NOFOLLOW;
         let owned =
             give_owner(status, |uid, gid| fs::chownat(to.directory, to.name, uid, gid, flags))?;
-        self.inexact += u64::from(!owned);
+        let set = |(name, value): &(OsString, Vec<u8>)| {
+            (self.reads_upper && is_overlay_mark(name))
+                || fs::lsetxattr(to.path(), name, value, XattrFlags::empty()).is_ok()
+        };
+        let attributed =
+            attributes_of(from)?.iter().filter(|attribute| !set(attribute)).count() == 0;
+        self.inexact += u64::from(!(owned && attributed));
         Ok(fs::utimensat(to.directory, to.name, &times(status), flags)?)
     }
 
@@ -196,9 +192,7 @@ impl Copier {
         let is_plain =
             self.withholds_privilege && !FileType::from_raw_mode(status.st_mode).is_dir();
         let attributed = copy_attributes(from, to, |name| {
-            let is_mark =
-                [&b"trusted.overlay."[..], b"user.overlay."].iter().any(|p| name.starts_with(p));
-            (is_plain && name == CAPABILITY.as_bytes()) || (self.reads_upper && is_mark)
+            (is_plain && name == CAPABILITY) || (self.reads_upper && is_overlay_mark(name))
         })?;
         let mut mode = Mode::from_raw_mode(status.st_mode);
         if is_plain {
@@ -218,9 +212,8 @@ impl Copier {
 
 /// Whether an entry of an upper directory only marks a deletion, or a change to a real file's mode.
 fn has_no_content(entry: Entry<'_>, status: &Stat) -> bool {
-    let path = tree::handle(entry.directory).join(entry.name);
-    (FileType::from_raw_mode(status.st_mode).is_char_device() && status.st_rdev == 0)
-        || fs::lgetxattr(path, "trusted.overlay.metacopy", &mut [0u8; 0]).is_ok()
+    walk::is_whiteout(status)
+        || fs::lgetxattr(entry.path(), "trusted.overlay.metacopy", &mut [0u8; 0]).is_ok()
 }
 
 fn open_files_limit() -> u64 {
@@ -248,27 +241,19 @@ fn give_owner(
 fn copy_attributes(
     from: BorrowedFd<'_>,
     to: BorrowedFd<'_>,
-    is_left_out: impl Fn(&[u8]) -> bool,
+    is_left_out: impl Fn(&OsStr) -> bool,
 ) -> io::Result<bool> {
-    let mut names = Vec::with_capacity(XATTR_BYTES);
-    match fs::flistxattr(from, spare_capacity(&mut names)) {
-        Ok(_) | Err(Errno::NOTSUP) => {}
-        Err(error) => return Err(error.into()),
-    }
     // The copy may have inherited these from its new directory.
     for acl in ["system.posix_acl_access", "system.posix_acl_default"] {
         let _ = fs::fremovexattr(to, acl);
     }
     let mut complete = true;
-    // A file's SELinux label belongs to its place, and a scratch has labels of its own.
-    let is_carried = |name: &&[u8]| !name.is_empty() && *name != b"security.selinux";
-    for name in names.split(|&byte| byte == 0).filter(is_carried).map(OsStr::from_bytes) {
-        if is_left_out(name.as_bytes()) {
-            continue;
-        }
-        let mut value = Vec::with_capacity(XATTR_BYTES);
-        fs::fgetxattr(from, name, spare_capacity(&mut value))?;
-        match fs::fsetxattr(to, name, &value, XattrFlags::empty()) {
+    let attributes = read_attributes(
+        |names| fs::flistxattr(from, names),
+        |name, value| fs::fgetxattr(from, name, value),
+    )?;
+    for (name, value) in attributes.iter().filter(|(name, _)| !is_left_out(name)) {
+        match fs::fsetxattr(to, name, value, XattrFlags::empty()) {
             Err(Errno::NOTSUP | Errno::PERM | Errno::ACCESS | Errno::INVAL) => complete = false,
             outcome => outcome?,
         }
@@ -276,7 +261,7 @@ fn copy_attributes(
     Ok(complete)
 }
 
-pub(crate) fn times(status: &Stat) -> Timestamps {
+pub fn times(status: &Stat) -> Timestamps {
     Timestamps {
         last_access: Timespec { tv_sec: status.st_atime, tv_nsec: status.st_atime_nsec as _ },
         last_modification: Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as _ },
@@ -284,19 +269,18 @@ pub(crate) fn times(status: &Stat) -> Timestamps {
 }
 
 fn copy_file(from: Entry<'_>, to: Entry<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
-    let reading = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let source = File::from(fs::openat(from.directory, from.name, reading, Mode::empty())?);
+    let source = from.open()?;
     let copy = create_file(to)?;
     copy_data(&source, &copy)?;
     Ok((source.into(), copy.into()))
 }
 
-pub(crate) fn create_file(at: Entry<'_>) -> io::Result<File> {
+pub fn create_file(at: Entry<'_>) -> io::Result<File> {
     let creating = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(fs::openat(at.directory, at.name, creating, Mode::RUSR | Mode::WUSR)?.into())
 }
 
-pub(crate) fn copy_data(mut source: &File, mut copy: &File) -> io::Result<()> {
+pub fn copy_data(mut source: &File, mut copy: &File) -> io::Result<()> {
     let mut end = 0;
     loop {
         let start = match fs::seek(source, SeekFrom::Data(end)) {

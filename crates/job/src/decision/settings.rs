@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use unladen_host::Error;
 use unladen_host::user::User;
 
 use crate::limits::Limits;
-use crate::plan::{Flush, OwnerUids, Scratch};
+use crate::plan::{Flush, Layering, OwnerUids, Scratch, Setup};
 
 /// Everything that a launch does. All paths are absolute.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Setup {
+pub(crate) struct Settings {
     pub limits: Option<Limits>,
     /// If set, leaked descriptors are closed, except these.
     pub close_fds_except: Option<Vec<u32>>,
@@ -28,6 +29,10 @@ pub(crate) struct Setup {
     pub no_new_privs: bool,
     /// Sorted, so that a directory comes before those inside it.
     pub scratch: Vec<Scratch>,
+    /// What stays real under `--scratch /`.
+    pub real: Vec<PathBuf>,
+    pub setups: Vec<Setup>,
+    pub layering: Layering,
     pub needs_user_namespace: bool,
     pub keep: Vec<PathBuf>,
     pub keep_on_failure: bool,
@@ -38,9 +43,30 @@ pub(crate) struct Setup {
     pub keeps_environment: bool,
     /// Tells the user something while the job runs. Otherwise that waits for the report.
     pub tell: Option<fn(&str)>,
+    pub announcer: Option<Announcer>,
 }
 
-impl Setup {
+/// How the user hears of set-ups, which can take a while.
+#[derive(Clone, Copy, Debug)]
+pub struct Announcer {
+    /// Says whether a layer is reused, and if not, why.
+    pub line: fn(&str),
+    /// Shows a layer's way to or from a registry. `None` ends that.
+    pub transfer: fn(Option<Transfer>),
+}
+
+/// How far a layer has got.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Transfer {
+    /// Otherwise it is being pulled.
+    pub is_push: bool,
+    /// In bytes.
+    pub done: u64,
+    /// In bytes.
+    pub total: u64,
+}
+
+impl Settings {
     pub fn for_scratch(&self) -> unladen_scratch::Settings {
         unladen_scratch::Settings {
             scratch: self.scratch.clone(),
@@ -49,7 +75,14 @@ impl Setup {
             user: self.user.clone(),
             needs_user_namespace: self.needs_user_namespace,
             is_init: self.is_init,
+            real: self.real.clone(),
+            ..Default::default()
         }
+    }
+
+    /// Whose rights the set-ups have, if not ours.
+    pub fn setup_user(&self) -> Option<&User> {
+        self.user.as_ref().filter(|_| !self.layering.setup_as_root)
     }
 
     pub fn listens(&self) -> bool {
@@ -75,10 +108,10 @@ impl Setup {
     }
 }
 
-/// A setup, and what the user has to hear before it is used.
+/// The settings, and what the user has to hear before they are used.
 #[derive(Debug, Default)]
 pub(crate) struct Decision {
-    pub setup: Setup,
+    pub settings: Settings,
     pub notices: Vec<String>,
     /// What was asked for and cannot be had. With any, the job must not start.
     pub obstacles: Vec<Error>,

@@ -1,17 +1,18 @@
 //! From what the user asked for to what will be done on this host.
 
 mod decide;
-mod decision;
 mod host;
 mod paths;
+mod settings;
 
 use unladen_host::user::User;
 
 use crate::plan::Plan;
 pub use decide::AUTO;
-pub(crate) use decision::{Decision, Setup};
 pub(crate) use host::OuterSupervisor;
 pub use host::has_outer_run;
+pub use settings::{Announcer, Transfer};
+pub(crate) use settings::{Decision, Settings};
 
 impl Decision {
     pub fn on_this_host(plan: &Plan) -> Self {
