@@ -178,12 +178,16 @@ impl Program {
             position == 0
                 || Some(position) == self.script
                 || (self.script == Some(position + 1) && word == b"-m")
-                || SUBCOMMANDS.iter().any(|known| known.as_bytes() == word)
+                || is_subcommand(word)
         };
         let safe = self.words.iter().enumerate().take_while(is_safe).count();
         let line = shell::line(&self.words[..safe]);
         if safe < self.words.len() { format!("{line} {ARGUMENTS}") } else { line }
     }
+}
+
+pub(crate) fn is_subcommand(word: &[u8]) -> bool {
+    SUBCOMMANDS.iter().any(|known| known.as_bytes() == word)
 }
 
 /// A [`Program::safe_line`] as a title, which nobody will run.

@@ -48,6 +48,7 @@ const ANY: Advice = Advice {
     note: "",
 };
 
+/// These are for a host that allows no scratch. Elsewhere the remedy is `--setup`.
 const SETUP: Advice = Advice {
     kind: "setup",
     note: "if every run installs the same, do it once, in the image or root that jobs start from",

@@ -12,6 +12,7 @@ pub(crate) mod interface_dump;
 mod job;
 mod process_storm;
 mod setup;
+mod setup_line;
 mod sleep;
 pub(crate) mod sweep;
 #[cfg(test)]

@@ -3,10 +3,14 @@
 //! An installer is a program that writes where packages are kept, or one that was asked to. It is
 //! charged with all that it starts.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
+
 use super::Cost;
 use super::advice::Advice;
 use super::claims::{Claim, Claims, Sightings};
 use super::job::Job;
+use super::setup_line::Installation;
 use crate::analysis::{Follower, Image, Slice};
 use crate::finding::Finding;
 
@@ -39,35 +43,69 @@ pub(super) fn is_package_file(path: &str) -> bool {
     has(&PLACES) && !has(&BYPRODUCTS)
 }
 
+/// The top of the root or the environment that a package's file is in.
+fn root_of(path: &str) -> Option<PathBuf> {
+    let starts = [
+        "/var/lib/",
+        "/usr/lib/sysimage/",
+        "/lib/apk/",
+        "/lib/python",
+        "/conda-meta/",
+        "/node_modules/",
+    ];
+    let top = &path[..starts.iter().filter_map(|start| path.find(start)).min()?];
+    Some(if ["", "/usr", "/usr/local"].contains(&top) { "/" } else { top }.into())
+}
+
+const MOST_INSTALLATIONS: usize = 200;
+
+const NOTE: &str = "take the installing out of the job, and give the key all that it reads; what the job \
+                    writes in that directory is thrown away, unless --keep names it";
+
 #[derive(Default)]
-pub(super) struct Setups(Claims<Totals>);
+pub(super) struct Setups {
+    claims: Claims<Totals>,
+    /// The longest run of each installer, and its time.
+    installations: HashMap<String, (f64, Installation)>,
+}
 
 #[derive(Default)]
 struct Totals {
     seconds: f64,
     sightings: Sightings,
+    root: Option<PathBuf>,
 }
 
 impl Follower for Setups {
     fn spent(&mut self, slice: &Slice<'_>) {
-        let totals = self.0.of(slice.image);
+        let totals = self.claims.of(slice.image);
         totals.seconds += slice.seconds;
         if let Some(files) = slice.files {
-            totals.sightings.add(files.writing.iter().any(|path| is_package_file(path)));
+            let mut written = files.writing.iter().filter(|path| is_package_file(path)).peekable();
+            totals.sightings.add(written.peek().is_some());
+            totals.root = written.find_map(|path| root_of(path)).or(totals.root.take());
         }
     }
 
     fn retired(&mut self, image: &Image) {
-        let Totals { seconds, sightings } = self.0.take(image);
-        if let Some(parent) = self.0.of_parent(image) {
+        let Totals { seconds, sightings, root } = self.claims.take(image);
+        if let Some(parent) = self.claims.of_parent(image) {
             parent.seconds += seconds;
+            parent.root = parent.root.take().or(root.clone());
         }
         let advice =
             Advice::about(KIND, image).or(sightings.is_habit().then(|| Advice::general(KIND)));
         if advice.is_some() {
-            self.0.absorb(image);
+            self.claims.absorb(image);
+            let longest = self.installations.get(image.name()).map(|(longest, _)| *longest);
+            if longest
+                .map_or(self.installations.len() < MOST_INSTALLATIONS, |longest| seconds > longest)
+            {
+                self.installations
+                    .insert(image.name().into(), (seconds, Installation::of(image, root)));
+            }
         }
-        self.0.pass_up(
+        self.claims.pass_up(
             image,
             advice.filter(|_| seconds > 0.0).map(|advice| Claim::once(image, advice, seconds)),
         );
@@ -76,6 +114,20 @@ impl Follower for Setups {
 
 impl Cost for Setups {
     fn findings(self: Box<Self>, job: &Job<'_>) -> Vec<Finding> {
-        self.0.into_claims().map(|claim| claim.finding(job, "installs packages".into())).collect()
+        let finding = |claim: Claim| {
+            let line = self.installations.get(&claim.program).and_then(|(_, it)| it.line(job));
+            let seconds = claim.removable;
+            let without_layers = claim.finding(job, "installs packages".into());
+            match line {
+                None => without_layers,
+                remedy => Finding {
+                    remedy,
+                    advice: NOTE.into(),
+                    likely_saving_seconds: Some(seconds),
+                    ..without_layers
+                },
+            }
+        };
+        self.claims.into_claims().map(finding).collect()
     }
 }

@@ -171,7 +171,9 @@ fn the_outermost_installer_pays_for_all_that_it_starts() {
     let told = story.end();
     assert_eq!(
         told.of("setup"),
-        ["apt-get 3 saves 3: RUN apt-get update && apt-get install -y PACKAGES"]
+        [
+            r#"apt-get 3 saves 3: unladen run --scratch / --setup 'apt-get -y install'" ${PACKAGES?}" --key 1 -- ./job"#
+        ]
     );
     assert_eq!(told.of("trigger"), ["mandb 1 saves 1: rm -f /var/lib/man-db/auto-update"]);
     assert_eq!(
@@ -181,9 +183,34 @@ fn the_outermost_installer_pays_for_all_that_it_starts() {
 }
 
 #[test]
+fn a_set_up_is_keyed_by_its_list_and_shows_no_other_argument() {
+    for (line, written, options) in [
+        ("npm ci", "/app/node_modules/a/b", "/app --setup 'npm ci' --key-file package-lock.json"),
+        (
+            "pip install -r requirements.txt --index-url=secret",
+            "/w/venv/lib/python3.11/site-packages/a.py",
+            r#"/w/venv --setup 'pip install -r requirements.txt'" ${PACKAGES?}" --key-file requirements.txt"#,
+        ),
+    ] {
+        let mut story = Story::of("sh");
+        let installer = story.spawn(1, line);
+        story.spend(1.0, &[writing(installer, written)]);
+        let found = story.end().of("setup");
+        assert!(
+            found[0].ends_with(&format!(": unladen run --scratch {options} -- ./job")),
+            "{found:?}"
+        );
+    }
+}
+
+#[test]
 fn an_unknown_installer_is_known_by_what_it_keeps_writing() {
     for (path, seconds, expected) in [
-        ("/app/node_modules/a/index.js", 0.5, vec!["tool 1 saves 1: RUN COMMAND"]),
+        (
+            "/app/node_modules/a/index.js",
+            0.5,
+            vec!["tool 1 saves 1: unladen run --scratch /app --setup tool --key 1 -- ./job"],
+        ),
         ("/app/node_modules/a/index.js", 0.01, vec![]),
         ("/app/node_modules/.cache/a", 0.5, vec![]),
     ] {
