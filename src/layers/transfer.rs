@@ -25,6 +25,7 @@ pub fn export(store: &Store, listed: &Listed, target: &Path) -> anyhow::Result<(
     let key = &listed.manifest.key;
     let attempt = || format!("cannot export layer {}", key.short());
     let layer = store.get(key).map_err(|miss| anyhow::anyhow!("{miss}")).with_context(attempt)?;
+    layer.make_readable();
     layer.refuse_credentials().with_context(attempt)?;
     let path =
         if target.is_dir() { target.join(format!("{key}.{EXTENSION}")) } else { target.into() };

@@ -1,4 +1,4 @@
-//! How much memory this process may use before the kernel kills something.
+//! How much memory this process may use before the kernel kills something, and what waits in it.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -11,6 +11,15 @@ pub fn limit() -> u64 {
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = of_groups(&groups, Path::new(cgroup::ROOT));
     (machine.totalram * u64::from(machine.mem_unit)).min(limit.unwrap_or(u64::MAX))
+}
+
+/// The data that is in this machine's memory and not yet on its disks.
+pub fn unwritten_bytes() -> u64 {
+    let text = read_to_string("/proc/meminfo").unwrap_or_default();
+    let lines = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("Dirty:").or(line.strip_prefix("Writeback:")));
+    lines.filter_map(|rest| rest.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() << 10
 }
 
 /// The lowest limit of a memory cgroup or those above it, in either version of cgroups.

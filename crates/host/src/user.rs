@@ -7,6 +7,7 @@ use std::io;
 
 use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use unladen_sys::process::{Namespace, unshare};
 use unladen_sys::users::{Account, group_id};
 
 use crate::error::{Context, Error, Result};
@@ -91,6 +92,16 @@ pub fn with_rights_of<T>(user: Option<&User>, work: impl FnOnce() -> T) -> io::R
     set_thread_res_gid(None, gid, None)?;
     set_thread_groups(&groups)?;
     Ok(outcome)
+}
+
+/// Enters a user namespace in which we are the only user, and have root's powers over our own files.
+pub fn enter_own_namespace() -> io::Result<()> {
+    let uid = geteuid().as_raw();
+    let gid = getegid().as_raw();
+    unshare(Namespace::User)?;
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    std::fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
 }
 
 /// Takes these ids as real and effective ones. Works where the saved user is root, which it stays.

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
-use unladen_tree::{self as tree, Cursor, is_directory};
+use unladen_tree::{self as tree, Cursor, changed_at, is_directory};
 
 use crate::changes::Changes;
 use crate::escaped::Escaped;
@@ -39,20 +39,22 @@ struct Directory {
 #[derive(Debug, Serialize, Deserialize)]
 struct Present {
     name: Escaped,
-    /// Of its contents. `None` if they could not be read, or changed while the set-up ran.
+    /// Of its contents. `None` if they could not be read.
     digest: Option<String>,
     /// Of its inode numbers and times, which spares reading it on the host that made the layer.
     stamp: Option<String>,
 }
 
 impl Covered {
-    /// For the layer whose tree is `files`, of a set-up that began at `started`.
+    /// For the layer whose tree is `files`, of a set-up that began at `started`. Also gives a path that
+    /// has changed since then, so that the set-up may have seen it otherwise.
     pub fn record(
         files: &mut Cursor,
         changes: &Changes,
         scratch: &[&Path],
         started: SystemTime,
-    ) -> io::Result<Self> {
+    ) -> io::Result<(Self, Option<PathBuf>)> {
+        let mut changed = None;
         let mut real = Cursor::at("/".as_ref())?;
         let mut deleted = BTreeMap::<_, BTreeSet<PathBuf>>::new();
         for path in changes.deleted() {
@@ -64,6 +66,13 @@ impl Covered {
         pending.retain(|top| files.directory(top).is_ok());
         let mut directories = Vec::new();
         while let Some(path) = pending.pop() {
+            let status = real.entry(&path)?.status()?;
+            // Its time also moves with each unrelated file that is added to it.
+            if changed_at(&status) >= started
+                && status.st_mode != files.entry(&path)?.status()?.st_mode
+            {
+                changed = Some(path.clone());
+            }
             let deleted = deleted.get(&Some(&*path)).cloned().unwrap_or_default();
             let mut directory = Directory {
                 digest: own_digest(&mut real, &path)?,
@@ -84,13 +93,15 @@ impl Covered {
                         pending.push(inner.clone());
                     }
                     Some(_) => {
-                        directory.present.push(Present::record(&mut real, inner, name, started))
+                        let (present, latest) = Present::record(&mut real, inner, name);
+                        directory.present.push(present);
+                        changed = changed.or((latest >= started).then(|| inner.clone()));
                     }
                 }
             }
             directories.push(directory);
         }
-        Ok(Self(directories))
+        Ok((Self(directories), changed))
     }
 
     /// The first path that is no longer as it was.
@@ -134,15 +145,14 @@ impl Directory {
 }
 
 impl Present {
-    fn record(real: &mut Cursor, path: &Path, name: Escaped, started: SystemTime) -> Self {
+    /// Also gives the time of its latest change.
+    fn record(real: &mut Cursor, path: &Path, name: Escaped) -> (Self, SystemTime) {
         let digest = whole_digest(real, path).ok();
-        match stamp(real, path) {
-            Ok((stamp, changed)) if changed < started => {
-                let is_settled = changed + COARSEST_TIME < SystemTime::now() || digest.is_none();
-                Self { name, digest, stamp: is_settled.then_some(stamp) }
-            }
-            _ => Self { name, digest: None, stamp: None },
-        }
+        let Ok((stamp, latest)) = stamp(real, path) else {
+            return (Self { name, digest: None, stamp: None }, SystemTime::UNIX_EPOCH);
+        };
+        let is_settled = latest + COARSEST_TIME < SystemTime::now() || digest.is_none();
+        (Self { name, digest, stamp: is_settled.then_some(stamp) }, latest)
     }
 
     fn is_unchanged(&self, real: &mut Cursor, path: &Path) -> bool {
@@ -169,14 +179,15 @@ fn whole_digest(real: &mut Cursor, top: &Path) -> io::Result<String> {
 /// Also gives the time of the latest change.
 fn stamp(real: &mut Cursor, top: &Path) -> io::Result<(String, SystemTime)> {
     let mut hasher = blake3::Hasher::new();
-    let mut latest = Duration::ZERO;
+    let mut latest = SystemTime::UNIX_EPOCH;
     real.walk(top, |_, _, status: &Stat| {
-        let changed = Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32);
-        latest = latest.max(changed);
-        for number in [status.st_ino.into(), status.st_size as u128, changed.as_nanos()] {
-            hasher.update(&u128::to_le_bytes(number));
+        latest = latest.max(changed_at(status));
+        for number in
+            [status.st_ino, status.st_size as u64, status.st_ctime as u64, status.st_ctime_nsec]
+        {
+            hasher.update(&number.to_le_bytes());
         }
         Ok(())
     })?;
-    Ok((hasher.finalize().to_string(), SystemTime::UNIX_EPOCH + latest))
+    Ok((hasher.finalize().to_string(), latest))
 }

@@ -11,12 +11,22 @@ use crate::layer::Layer;
 
 const MOST_READ: u64 = 1 << 20;
 
+/// Stands for a user or a token before the host of a web address.
+const IN_URL: &str = "http://@";
+
 /// The end of a path, where `*` is any part of one name, and what such a file holds if it has a
 /// secret. Packages ship many of these with none.
-const KNOWN: [(&str, &[&str]); 24] = [
+const KNOWN: [(&str, &[&str]); 31] = [
     (".netrc", &["password"]),
     (".git-credentials", &["@"]),
-    (".git/config", &["extraheader"]),
+    (".git/config", &["extraheader", IN_URL]),
+    (".gitconfig", &["extraheader", IN_URL]),
+    ("pip.conf", &[IN_URL]),
+    (".condarc", &[IN_URL]),
+    ("etc/apt/sources.list", &[IN_URL]),
+    ("etc/apt/sources.list.d/*", &[IN_URL]),
+    ("etc/yum.repos.d/*", &["password=", IN_URL]),
+    ("etc/dnf/dnf.conf", &["password=", IN_URL]),
     (".pypirc", &["password"]),
     (".npmrc", &["_auth", "_password"]),
     (".yarnrc.yml", &["npmauth"]),
@@ -60,11 +70,22 @@ impl Layer {
                 let mut bytes = Vec::new();
                 entry.open()?.take(MOST_READ).read_to_end(&mut bytes)?;
                 let text = String::from_utf8_lossy(&bytes).to_lowercase();
-                found = signs.iter().any(|sign| text.contains(sign)).then(|| path.into());
+                found = signs.iter().any(|sign| has_sign(&text, sign)).then(|| path.into());
             }
             Ok(())
         })?;
         Ok(found)
+    }
+}
+
+fn has_sign(text: &str, sign: &str) -> bool {
+    let has_user =
+        |url: &str| url.split(['/', ' ', '\n']).next().is_some_and(|host| host.contains('@'));
+    match sign {
+        IN_URL => {
+            ["http://", "https://"].iter().any(|scheme| text.split(scheme).skip(1).any(has_user))
+        }
+        _ => text.contains(sign),
     }
 }
 
@@ -88,6 +109,15 @@ fn fits(pattern: &str, name: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_token_in_a_web_address_is_a_secret() {
+        assert!(has_sign("url = https://a/b\nurl = https://oauth2:token@host/x", IN_URL));
+        assert!(!has_sign(
+            "url = ssh://git@host/x\nurl = https://host/@scope\nemail = a@b",
+            IN_URL
+        ));
+    }
 
     #[test]
     fn a_path_is_known_by_its_end() {

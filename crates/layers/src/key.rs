@@ -83,6 +83,19 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The names of the ingredients that only one of the two has.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let mut names = Vec::new();
+        for (one, rest) in [(self, other), (other, self)] {
+            for ingredient in one.ingredients.iter().filter(|it| !rest.ingredients.contains(it)) {
+                if !names.contains(&ingredient.name) {
+                    names.push(ingredient.name.clone());
+                }
+            }
+        }
+        names
+    }
+
     /// The names of the variables and the key options, which follow those that every key has.
     pub fn declared(&self) -> impl Iterator<Item = &str> {
         self.ingredients.iter().skip(IN_EVERY_KEY).map(|ingredient| &*ingredient.name)

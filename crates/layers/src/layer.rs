@@ -8,16 +8,20 @@
 //! files/         what the set-up wrote, by absolute path
 //! ```
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::{CWD, FileType, Stat};
+use rustix::process::geteuid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use unladen_host::{Context, Result};
-use unladen_tree::{self as tree, Cursor, Totals, Writer};
+use unladen_host::{Context, Result, memory, user};
+use unladen_sys::flush;
+use unladen_tree::{self as tree, Cursor, Writer};
 
 use crate::changes::{Changes, Links};
 use crate::covered::Covered;
@@ -28,6 +32,7 @@ pub(crate) const MANIFEST: &str = "layer.json";
 pub(crate) const CHANGES: &str = "changes.json";
 pub(crate) const COVERED: &str = "covered.json";
 const LINKS: &str = "links.json";
+const OUTDATED: &str = "outdated";
 pub(crate) const FILES: &str = "files";
 
 /// A saved layer, which is not removed while this exists.
@@ -60,6 +65,22 @@ impl Layer {
         Ok(links.into_iter().map(|(name, first)| (name.0, first.0)).collect())
     }
 
+    /// Gains the right to read all of it, if a mode that the set-up left forbids that. This may put the
+    /// process in a user namespace for good.
+    pub fn make_readable(&self) {
+        let open = |_: &Path, entry: tree::Entry<'_>, status: &Stat| match FileType::from_raw_mode(
+            status.st_mode,
+        ) {
+            FileType::RegularFile => entry.open().map(drop),
+            _ => Ok(()),
+        };
+        if !geteuid().is_root()
+            && self.files().and_then(|mut it| it.walk("/".as_ref(), open)).is_err()
+        {
+            let _ = user::enter_own_namespace();
+        }
+    }
+
     /// What keeps it from being removed for as long as it is open.
     pub fn lock(&self) -> BorrowedFd<'_> {
         self.lock.as_fd()
@@ -80,6 +101,7 @@ pub struct Draft {
     pub(crate) path: PathBuf,
     /// The directory, with a shared lock. `None` once it is published.
     pub(crate) lock: Option<File>,
+    pub started: SystemTime,
 }
 
 impl Draft {
@@ -88,29 +110,59 @@ impl Draft {
         self.lock.as_ref().map_or(self.path.clone(), tree::handle).join(name)
     }
 
-    pub fn writer(&self) -> io::Result<Writer> {
-        fs::create_dir(self.part(FILES))?;
-        Ok(Writer::new(Cursor::at(&self.part(FILES))?))
+    /// Opens its directory through the mounts of the present namespace, since a file can be moved
+    /// only within one mount.
+    pub fn open(&self) -> io::Result<OwnedFd> {
+        tree::open_directory(CWD, &self.path)
     }
 
-    /// Completes what the [`writer`](Self::writer) wrote.
-    pub fn record_changes(&self, deleted: Vec<PathBuf>, totals: Totals) -> io::Result<()> {
+    /// `directory` is from [`open`](Self::open).
+    pub fn writer(&self, directory: &OwnedFd) -> io::Result<Writer> {
+        Ok(Writer::new(Cursor::new(tree::make_directory(directory, FILES)?, "/")?))
+    }
+
+    /// Completes what the [`writer`](Self::writer) wrote, and puts it on disk. It uses threads.
+    pub fn complete(&self, writer: Writer, deleted: Vec<PathBuf>) -> io::Result<()> {
+        let totals = writer.finish()?;
+        self.flush_files(totals.bytes)?;
         write_json(&self.part(CHANGES), &Changes::new(deleted, &totals))?;
         let escape = |(name, first)| (Escaped(name), Escaped(first));
         write_json(&self.part(LINKS), &Links::from_iter(totals.links.into_iter().map(escape)))
     }
 
-    /// Notes the real files that the layer hides, for a set-up that began at `started`.
-    pub fn record_covered(&self, scratch: &[&Path], started: SystemTime) -> Result<()> {
+    /// Flushing the whole filesystem is quicker, but not if it waits for much of other jobs' data.
+    fn flush_files(&self, bytes: u64) -> io::Result<()> {
+        let whole = || flush::filesystem(File::open(self.part(FILES))?.as_fd());
+        if memory::unwritten_bytes() <= 2 * bytes {
+            return whole();
+        }
+        match Cursor::at(&self.part(FILES))?.flush("/".as_ref()) {
+            // An ordinary user cannot open a file whose mode forbids it.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => whole(),
+            flushed => flushed,
+        }
+    }
+
+    /// Notes the real files that the layer hides.
+    pub fn record_covered(&self, scratch: &[&Path]) -> Result<()> {
         let record = || {
             let changes = read_json(&self.part(CHANGES))?;
             let mut files = Cursor::at(&self.part(FILES))?;
-            write_json(
-                &self.part(COVERED),
-                &Covered::record(&mut files, &changes, scratch, started)?,
-            )
+            let (covered, changed) = Covered::record(&mut files, &changes, scratch, self.started)?;
+            changed.map(|path| self.mark_outdated(path.display())).transpose()?;
+            write_json(&self.part(COVERED), &covered)
         };
         record().context("cannot note the files that the layer covers")
+    }
+
+    /// Notes that `what` changed while the set-up ran, so that only this run may have the layer.
+    pub fn mark_outdated(&self, what: impl Display) -> io::Result<()> {
+        fs::write(self.part(OUTDATED), what.to_string())
+    }
+
+    /// What was given to [`mark_outdated`](Self::mark_outdated).
+    pub fn outdated_by(&self) -> Option<String> {
+        fs::read_to_string(self.part(OUTDATED)).ok()
     }
 }
 
@@ -132,6 +184,12 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 
+/// It is on disk when this returns.
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    fs::write(path, serde_json::to_vec(value)?)
+    fs::write(path, serde_json::to_vec(value)?)?;
+    flush_at(path)
+}
+
+pub(crate) fn flush_at(path: &Path) -> io::Result<()> {
+    flush::file(File::open(path)?.as_fd())
 }

@@ -88,19 +88,8 @@ impl Wanted<'_> {
 /// Says why no layer has the key of `wanted`, from the `others` that there are, the latest first.
 pub(crate) fn explain<'a>(wanted: &Origin, others: impl Iterator<Item = &'a Origin>) -> Miss {
     const MOST_NAMED: usize = 3;
-    let differences = |other: &Origin| {
-        let mut names = Vec::new();
-        for (one, rest) in [(wanted, other), (other, wanted)] {
-            for ingredient in one.ingredients.iter().filter(|it| !rest.ingredients.contains(it)) {
-                if !names.contains(&ingredient.name) {
-                    names.push(ingredient.name.clone());
-                }
-            }
-        }
-        names
-    };
     // Another command is the same set-up, edited, only if all else is alike.
-    let kin = others.map(|other| (other, differences(other))).filter(|(other, names)| {
+    let kin = others.map(|other| (other, wanted.differences(other))).filter(|(other, names)| {
         let is_in_place = other.directory == wanted.directory || other.scratch == wanted.scratch;
         names.len() == 1 || (other.command == wanted.command && is_in_place)
     });

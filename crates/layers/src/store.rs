@@ -14,18 +14,16 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use unladen_host::{Context, Error, Result, refuse_if};
-use unladen_sys::flush;
 use unladen_tree::unique_name;
 
 use crate::changes::Changes;
 use crate::key::{Key, Origin};
-use crate::layer::{self, CHANGES, Draft, Layer, MANIFEST, read_json, write_json};
+use crate::layer::{self, CHANGES, Draft, Layer, MANIFEST, flush_at, read_json, write_json};
 use crate::manifest::{Manifest, VERSION};
 use crate::place;
 use crate::reuse::{self, Miss};
@@ -95,8 +93,9 @@ impl Store {
             // Whole or not at all, for the jobs that start at the same time.
             let temporary = store.path.join("locks").join(unique_name("format"));
             fs::write(&temporary, format!("{VERSION}\n"))?;
-            flush::file(File::open(&temporary)?.as_fd())?;
-            fs::rename(temporary, store.path.join("format"))
+            flush_at(&temporary)?;
+            fs::rename(temporary, store.path.join("format"))?;
+            flush_at(&store.path)
         };
         make().advise(store.attempt("keep"), "name a writable place with --layers")?;
         // Someone else may have been quicker to make a directory on the way.
@@ -194,7 +193,11 @@ impl Store {
             // Every file of the layer would inherit it.
             let _ = rustix::fs::fremovexattr(&lock, "system.posix_acl_default");
             if path.exists() {
-                return io::Result::Ok(Draft { path, lock: Some(lock) });
+                return io::Result::Ok(Draft {
+                    path,
+                    lock: Some(lock),
+                    started: SystemTime::now(),
+                });
             }
         };
         make().advise(self.attempt("save"), "free some space, or name another place with --layers")
@@ -207,16 +210,20 @@ impl Store {
         fs::remove_file(path).map(|()| file)
     }
 
-    /// Puts the draft on disk, and then makes it the layer of its key.
+    /// Puts the rest of a completed draft on disk, and then makes it the layer of its key, unless it is
+    /// outdated.
     pub fn publish(&self, mut draft: Draft, manifest: &Manifest) -> Result<Layer> {
         let mut publish = || {
             write_json(&draft.part(MANIFEST), manifest)?;
             let lock = draft.lock.as_ref().expect("a draft is published once").try_clone()?;
-            flush::filesystem(lock.as_fd())?;
+            flush_at(&draft.path)?;
+            flush_at(&self.path.join("data"))?;
             let layer = Layer::read(draft.path.clone(), lock)?;
-            let name = draft.path.file_name().unwrap_or_default();
-            symlink(Path::new("../data").join(name), draft.part("link"))?;
-            fs::rename(draft.part("link"), self.link(&manifest.key))?;
+            if draft.outdated_by().is_none() {
+                let name = draft.path.file_name().unwrap_or_default();
+                symlink(Path::new("../data").join(name), draft.part("link"))?;
+                fs::rename(draft.part("link"), self.link(&manifest.key))?;
+            }
             draft.lock = None;
             self.flush_keys().map(|()| layer)
         };
@@ -225,7 +232,7 @@ impl Store {
     }
 
     fn flush_keys(&self) -> io::Result<()> {
-        flush::file(File::open(self.path.join("keys"))?.as_fd())
+        flush_at(&self.path.join("keys"))
     }
 
     /// The most recently used first.

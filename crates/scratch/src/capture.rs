@@ -7,12 +7,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::ops::Bound;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::Stat;
+use unladen_host::mounts::SCRATCH_DIRECTORY;
 use unladen_layers::Draft;
 use unladen_tree::{
-    self as tree, Cursor, Entry, INNER_PARENT, Metadata, blame, is_directory, is_whiteout,
+    self as tree, Cursor, Entry, INNER_PARENT, Metadata, blame, changed_at, is_directory,
+    is_whiteout,
 };
 
 use crate::cover::Cover;
@@ -34,8 +38,23 @@ pub(crate) struct Capture {
 #[derive(PartialEq)]
 enum State {
     Whiteout,
-    Directory { digest: [u8; 32], modified: (i64, u64), marks: Vec<Vec<u8>> },
+    Directory { digest: [u8; 32], modified: (i64, u64), identity: Identity },
     Other { digest: [u8; 32], modified: (i64, u64), inode: u64, names: u64 },
+}
+
+/// What tells a directory from one that has taken its place, whose inode number may be the same.
+#[derive(PartialEq)]
+struct Identity {
+    marks: Vec<Vec<u8>>,
+    inode: u64,
+    born: Option<SystemTime>,
+}
+
+impl Identity {
+    fn of(entry: Entry<'_>, status: &Stat) -> Self {
+        let born = entry.path().symlink_metadata().and_then(|it| it.created()).ok();
+        Self { marks: hiding_marks(entry), inode: status.st_ino, born }
+    }
 }
 
 impl State {
@@ -46,7 +65,7 @@ impl State {
         let digest = tree::digest(entry, status)?.into();
         let modified = (status.st_mtime, status.st_mtime_nsec);
         Ok(match is_directory(status) {
-            true => Self::Directory { digest, modified, marks: hiding_marks(entry) },
+            true => Self::Directory { digest, modified, identity: Identity::of(entry, status) },
             // The field is narrower on AArch64.
             #[allow(clippy::useless_conversion)]
             false => Self::Other {
@@ -79,7 +98,7 @@ impl Capture {
         })
     }
 
-    fn compare(&mut self, cover: &Cover) -> io::Result<()> {
+    fn compare(&mut self, cover: &Cover, mounts: &[&Path]) -> io::Result<()> {
         let mut pending = vec![cover.region.path.clone()];
         while let Some(path) = pending.pop() {
             let is_merged = self.compare_one(&path).map_err(|cause| blame(&path, cause))?;
@@ -101,7 +120,7 @@ impl Capture {
         let mut real = Cursor::new(&cover.region.real, &cover.region.path)?;
         self.deleted
             .retain(|path| !matches!(real.status(path), Ok(None)) || cover.stack.touches(path));
-        self.add_other_names(cover)
+        self.add_other_names(cover, mounts)
     }
 
     /// Says whether it is a directory whose entries have to be compared in turn.
@@ -120,7 +139,9 @@ impl Capture {
         let is_replaced = is_directory(&status)
             && match old {
                 None => !hiding_marks(entry).is_empty(),
-                Some(State::Directory { marks, .. }) => *marks != hiding_marks(entry),
+                Some(State::Directory { identity, .. }) => {
+                    *identity != Identity::of(entry, &status)
+                }
                 Some(_) => true,
             };
         if is_replaced {
@@ -151,7 +172,7 @@ impl Capture {
     }
 
     /// A change through one name of a file shows at the others, which the upper directory may lack.
-    fn add_other_names(&mut self, cover: &Cover) -> io::Result<()> {
+    fn add_other_names(&mut self, cover: &Cover, mounts: &[&Path]) -> io::Result<()> {
         let mut unseen = HashMap::new();
         for path in self.changed.clone() {
             let status = self.status(cover, &path)?;
@@ -171,10 +192,14 @@ impl Capture {
         }
         let mut pending = vec![cover.region.path.clone()];
         while let Some(path) = pending.pop() {
-            // What cannot be read was out of the set-up's reach too, as the stores themselves are.
+            // What cannot be read was out of the set-up's reach too.
             let Ok(status) = self.status(cover, &path) else { continue };
             if is_directory(&status) {
-                pending.extend(self.view.children(&path).unwrap_or_default());
+                // A store holds the indexed files themselves.
+                let is_seen = |inner: &PathBuf| !mounts.contains(&&**inner) && !is_store(inner);
+                pending.extend(
+                    self.view.children(&path).unwrap_or_default().into_iter().filter(is_seen),
+                );
             } else if unseen.contains_key(&(status.st_dev, status.st_ino))
                 || indexed.contains(&times(&status))
             {
@@ -182,6 +207,27 @@ impl Capture {
             }
         }
         Ok(())
+    }
+
+    /// A real file that the set-up changed, and that was removed while it ran.
+    fn vanished(&mut self, cover: &Cover, started: SystemTime) -> io::Result<Option<&PathBuf>> {
+        let mut real = Cursor::new(&cover.region.real, &cover.region.path)?;
+        let mut has_vanished = |path: &Path| {
+            let parent = real.status(path.parent()?).ok()??;
+            if changed_at(&parent) < started
+                || real.status(path).ok()?.is_some()
+                || cover.stack.touches(path)
+            {
+                return None;
+            }
+            let entry = self.written.entry(path).ok()?;
+            let attributes = Metadata::read(entry, &entry.status().ok()?).ok()?.attributes;
+            let was_copied_up = attributes
+                .iter()
+                .any(|(name, _)| name.as_encoded_bytes().ends_with(b".overlay.origin"));
+            (was_copied_up || self.before.contains_key(path)).then_some(())
+        };
+        Ok(self.changed.iter().find(|path| has_vanished(path).is_some()))
     }
 
     /// Adds the directories of this cover that lead to `path`.
@@ -201,19 +247,43 @@ impl Capture {
     }
 }
 
-/// Writes the changes to all `covers` into the draft.
-pub(crate) fn save(mut captures: Vec<Capture>, covers: &[Cover], draft: &Draft) -> io::Result<()> {
+fn is_store(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(SCRATCH_DIRECTORY.as_bytes())
+}
+
+/// Whether a file of the store is a regular one that owes nothing to a lower directory.
+fn is_whole(file: Entry<'_>) -> bool {
+    let metadata = file.status().and_then(|status| Metadata::read(file, &status));
+    metadata.is_ok_and(|it| {
+        it.kind.is_file() && !it.attributes.iter().any(|(name, _)| tree::is_overlay_mark(name))
+    })
+}
+
+/// Writes the changes to all `covers` into the draft, whose `directory` this is. Files are moved
+/// there where they can be, so the scratch is of no use afterwards. `mounts` hide what is beneath them.
+pub(crate) fn save(
+    mut captures: Vec<Capture>,
+    covers: &[Cover],
+    mounts: &[&Path],
+    draft: &Draft,
+    directory: &OwnedFd,
+) -> io::Result<()> {
     let mut touched = Vec::new();
     for capture in &mut captures {
         let cover = &covers[capture.cover];
-        capture.compare(cover)?;
+        capture.compare(cover, mounts)?;
+        capture
+            .vanished(cover, draft.started)?
+            .map(|path| draft.mark_outdated(path.display()))
+            .transpose()?;
         let top = &cover.region.path;
         let mut inner: Vec<_> = capture.changed.iter().chain(&capture.deleted).cloned().collect();
         inner.dedup_by(|a, b| a.parent() == b.parent());
         inner.iter().for_each(|path| capture.add_parents(top, path));
         touched.extend((!inner.is_empty()).then_some(top));
     }
-    let mut writer = draft.writer()?;
+    let mut writer = draft.writer(directory)?;
     let mut deleted = Vec::new();
     // A cover comes before those inside it, so the directories on the way to those are its own.
     for mut capture in captures {
@@ -221,6 +291,8 @@ pub(crate) fn save(mut captures: Vec<Capture>, covers: &[Cover], draft: &Draft) 
         let top = &cover.region.path;
         touched.iter().for_each(|inner| capture.add_parents(top, inner));
         deleted.append(&mut capture.deleted);
+        let mut stored =
+            cover.stored.as_ref().map(|stored| Cursor::new(stored, top)).transpose()?;
         for path in std::mem::take(&mut capture.changed) {
             let mut copy = || {
                 writer.cursor().make_directories(path.parent().unwrap_or(&path))?;
@@ -233,10 +305,11 @@ pub(crate) fn save(mut captures: Vec<Capture>, covers: &[Cover], draft: &Draft) 
                         "a layer cannot hold an overlay's own attributes",
                     ));
                 }
-                writer.copy_as(&path, entry, &status, metadata)
+                let spare = stored.as_mut().and_then(|stored| stored.entry(&path).ok());
+                writer.take(&path, entry, &status, metadata, spare.filter(|&file| is_whole(file)))
             };
             copy().map_err(|cause| blame(&path, cause))?;
         }
     }
-    draft.record_changes(deleted, writer.finish()?)
+    draft.complete(writer, deleted)
 }

@@ -1,6 +1,6 @@
 //! Keeping a set-up from writing anywhere that a layer could not repeat.
 //!
-//! This guards against mistakes and is no sandbox: root can undo it, and a daemon's socket still works.
+//! This guards against mistakes and is no sandbox: root can undo it, and a daemon can write for it.
 
 use std::path::{Path, PathBuf};
 

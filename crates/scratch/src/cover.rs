@@ -21,6 +21,8 @@ pub(crate) struct Cover {
     pub is_distrusted: bool,
     /// Set where an overlay reads through to the real files or to layers.
     pub overlay: Option<Overlay>,
+    /// The directory of the store that holds what the job writes.
+    pub stored: Option<Rc<OwnedFd>>,
     pub stack: Rc<Stack>,
     /// Set where the job writes straight to a filesystem that others use too.
     pub shares_filesystem: bool,

@@ -39,7 +39,8 @@ pub(crate) struct Covering<'a> {
 /// How a region came to be covered.
 pub(crate) enum Covered {
     Overlay(Overlay),
-    Copy,
+    /// With the directory that holds the copy, unless that is of one file.
+    Copy(Option<Rc<OwnedFd>>),
     /// It takes no overlay, and may be far too large to copy.
     Refused(io::Error),
 }
@@ -63,7 +64,7 @@ impl<'a> Covering<'a> {
         if !self.region.kind.is_dir() {
             return match self.cover_file() {
                 Err(cause) if !self.may_copy() => Ok(Covered::Refused(cause)),
-                covered => covered.map(|()| Covered::Copy).context(&self.attempt),
+                covered => covered.map(|()| Covered::Copy(None)).context(&self.attempt),
             };
         }
         let has_layers = self.stack.version_of(&self.region.path, true).is_some();
@@ -95,7 +96,12 @@ impl<'a> Covering<'a> {
         mounted.context(&self.attempt)
     }
 
-    pub fn finish(self, overlay: Option<Overlay>) -> Result<Cover> {
+    pub fn finish(self, covered: Covered) -> Result<Cover> {
+        let (stored, overlay) = match covered {
+            Covered::Overlay(overlay) => (Some(overlay.upper.clone()), Some(overlay)),
+            Covered::Copy(stored) => (stored, None),
+            Covered::Refused(_) => (None, None),
+        };
         let view: OwnedFd = File::open(&self.region.point).context(&self.attempt)?.into();
         let device = |file| rustix::fs::fstat(file).map(|status| status.st_dev);
         let shares_filesystem = self.store.directory().is_some()
@@ -105,6 +111,7 @@ impl<'a> Covering<'a> {
             view,
             is_distrusted: self.scratch.is_distrusted(),
             overlay,
+            stored,
             stack: self.stack.clone(),
             shares_filesystem,
         })
@@ -215,7 +222,7 @@ impl<'a> Covering<'a> {
         if self.store.needs_volatile_overlay() || is_lasting {
             let nothing = tree::make_directory(&self.home, "empty").context(&self.attempt)?;
             match self.mount_overlay(&copy, &[nothing.as_fd()], features.unwrap_or("index=off")) {
-                Ok(()) => return Ok(Covered::Copy),
+                Ok(()) => return Ok(Covered::Copy(Some(copy.upper))),
                 Err(cause) if is_lasting => return Ok(Covered::Refused(cause)),
                 Err(_) if !self.may_copy() => {}
                 Err(_) => self.notices.push(format!(
@@ -226,7 +233,7 @@ impl<'a> Covering<'a> {
             }
         }
         mount_bind(handle(&copy.upper), &region.point).context(&self.attempt)?;
-        Ok(Covered::Copy)
+        Ok(Covered::Copy(Some(copy.upper)))
     }
 
     fn copy_real_files(&self) -> Result<Overlay> {

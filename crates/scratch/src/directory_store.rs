@@ -74,6 +74,10 @@ impl DirectoryStore {
             .advise(format_args!("{} or {DEFAULT_PARENT}", attempt(&scratch.path)), way_out)
     }
 
+    pub fn create_at(parent: &OwnedFd) -> io::Result<Self> {
+        Self::create_in(&tree::handle(parent).join("."), SCRATCH_DIRECTORY)
+    }
+
     fn create_in(place: &Path, prefix: &str) -> io::Result<Self> {
         let parent = tree::open_directory(CWD, place)?;
         let (name, root) = make_locked(&parent, prefix)?;

@@ -8,7 +8,8 @@
 //!
 //! After the job, [`Scratches::finish`] has `keep` bring the results out. A `holder` process stays with
 //! a scratch that must outlast unladen, and [`lasting`] mounts one with no job at all. A set-up runs on
-//! a scratch too: `confine` keeps its writes there, and `capture` saves them as a layer.
+//! a scratch too: `confine` keeps its writes there, and `capture` saves them as a layer,
+//! which `write_behind` has given a head start.
 
 mod capture;
 mod confine;
@@ -31,6 +32,7 @@ mod settings;
 mod stack;
 mod store;
 mod usage;
+mod write_behind;
 
 pub use keep::{Doubt, JobResult};
 pub use namespace::View;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-use rustix::process::{getegid, geteuid};
+use unladen_host::user::enter_own_namespace;
 use unladen_host::{Context, Result};
 use unladen_sys::descriptors;
 use unladen_sys::process::{Namespace, unshare};
@@ -28,13 +28,7 @@ pub(crate) fn make_private(needs_user_namespace: bool) -> Result<()> {
         GRANT_ADMIN
     };
     if needs_user_namespace {
-        let uid = geteuid().as_raw();
-        let gid = getegid().as_raw();
-        unshare(Namespace::User)
-            .and_then(|()| std::fs::write("/proc/self/setgroups", "deny"))
-            .and_then(|()| std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
-            .and_then(|()| std::fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-            .advise("cannot make a user namespace for --scratch", way_out)?;
+        enter_own_namespace().advise("cannot make a user namespace for --scratch", way_out)?;
     }
     unshare(Namespace::Mount).advise("cannot make a mount namespace for --scratch", way_out)?;
     // The host's later mounts still reach the job, and none of ours reach the host.

@@ -13,19 +13,27 @@ const NEW_ROOT: &str = "/..";
 /// Results and credentials are kept in these, or they are the kernel's.
 const REAL: [&str; 7] = ["/dev", "/home", "/proc", "/root", "/run", "/sys", "/tmp"];
 
+/// Where a CI system collects a step's results, which in a container is in none of those.
+const RESULT_VARIABLES: [&str; 4] =
+    ["RUNNER_TEMP", "GITHUB_WORKSPACE", "CI_PROJECT_DIR", "WORKSPACE"];
+
 /// The directories that stay real under `--scratch /`.
 pub fn real_places(user: Option<&User>) -> Vec<PathBuf> {
     let caller =
         std::env::var("SUDO_UID").ok().and_then(|uid| Account::by_id(uid.parse().ok()?).ok()?);
     let homes = [std::env::var_os("HOME"), caller.map(|it| it.home), user.map(User::home)];
-    let homes = homes.into_iter().flatten().map(PathBuf::from);
+    let homes = homes
+        .into_iter()
+        .chain(RESULT_VARIABLES.map(std::env::var_os))
+        .flatten()
+        .map(PathBuf::from);
     let places = REAL.iter().map(PathBuf::from).chain(homes).chain(std::env::current_dir());
     // Accounts such as `daemon` have a directory of programs for a home.
-    let is_home = |place: &PathBuf| {
+    let may_be_real = |place: &PathBuf| {
         place.is_dir()
             && !["/", "/usr/bin", "/usr/sbin", "/bin", "/sbin"].map(Path::new).contains(&&**place)
     };
-    places.filter_map(|place| place.canonicalize().ok()).filter(is_home).collect()
+    places.filter_map(|place| place.canonicalize().ok()).filter(may_be_real).collect()
 }
 
 /// Where `path` is until a process has [entered](enter) the new root.

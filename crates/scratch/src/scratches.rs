@@ -1,7 +1,7 @@
 //! All the scratch directories of one job, from mounting them to releasing them.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::rc::Rc;
@@ -42,6 +42,8 @@ pub struct Scratches {
     kept: Vec<KeptPath>,
     /// For a set-up that is to be saved, one for each cover that counts.
     captures: Vec<Capture>,
+    /// The directory of the layer that it is saved as.
+    draft: Option<OwnedFd>,
     /// See [`View`].
     caches: Option<Vec<PathBuf>>,
     holder: Option<Holder>,
@@ -85,10 +87,14 @@ impl Scratches {
         namespace::make_private(settings.needs_user_namespace)?;
         // Everything real is opened first, because the mounts will hide it.
         let stack = Rc::new(Stack::open(&settings.layers)?);
+        let draft =
+            settings.draft().map(Draft::open).transpose().context("cannot open the new layer")?;
         set_apart(settings)?;
         let regions = Region::survey(settings, &Mounts::ours_if_readable())?;
-        let stores =
-            settings.scratch.iter().map(|scratch| Store::create(scratch, settings, &mut notices));
+        let stores = settings
+            .scratch
+            .iter()
+            .map(|scratch| Store::create(scratch, settings, draft.as_ref(), &mut notices));
         let mut scratches = Self {
             covers: Vec::new(),
             stores: stores.collect::<Result<_>>()?,
@@ -96,6 +102,7 @@ impl Scratches {
             mounted: Mounted::default(),
             kept: Vec::new(),
             captures: Vec::new(),
+            draft,
             caches: match &settings.role {
                 Role::Setup { caches, .. } => Some(caches.clone()),
                 _ => None,
@@ -152,21 +159,20 @@ impl Scratches {
         }
         let is_temporary = settings.is_temporary(&settings.scratch[region.scratch]);
         let mut covering = Covering::new(&region, settings, store, stack, &mut self.notices)?;
-        let overlay = match covering.mount()? {
-            Covered::Overlay(overlay) => Some(overlay),
-            Covered::Copy => None,
+        let covered = match covering.mount()? {
             Covered::Refused(_) if is_temporary && region.is_whole_scratch => {
                 covering.mount_empty()?;
                 show_only(needed, &region)
                     .context(format_args!("cannot make {} private", region.path.display()))?;
-                None
+                Covered::Copy(None)
             }
             Covered::Refused(cause) => return self.do_without_cover(region, settings, cause),
+            covered => covered,
         };
         self.mounted.0.push(region.point.clone());
-        let is_saved = matches!(settings.role, Role::Setup { draft: Some(_), .. }) && !is_temporary;
+        let is_saved = self.draft.is_some() && !is_temporary;
         let view = is_saved.then(|| covering.bare_view());
-        let cover = covering.finish(overlay)?;
+        let cover = covering.finish(covered)?;
         let capture = view.map(|view| Capture::begin(self.covers.len(), &cover, view?)).transpose();
         self.captures.extend(capture.context("cannot read the scratch before the set-up")?);
         self.covers.push(cover);
@@ -255,8 +261,8 @@ impl Scratches {
         let user = settings.user.as_ref();
         let was_full = job == JobResult::Succeeded && report.scratch.iter().any(|used| used.full);
         let job = if was_full { JobResult::Doubtful(Doubt::StoreWasFull) } else { job };
-        if let Role::Setup { draft: Some(draft), .. } = &settings.role {
-            report.errors.extend(self.save(draft, job).err());
+        if let Some((draft, directory)) = settings.draft().zip(self.draft.take()) {
+            report.errors.extend(self.save(draft, &directory, job).err());
         }
         let keep::Outcome { old_versions, is_stranded } =
             match self.covers.iter().try_for_each(Cover::check_writes) {
@@ -280,17 +286,23 @@ impl Scratches {
     }
 
     /// That a set-up failed is for its caller to say.
-    fn save(&mut self, draft: &Draft, setup: JobResult) -> Result<()> {
+    fn save(&mut self, draft: &Draft, directory: &OwnedFd, setup: JobResult) -> Result<()> {
+        let regions = self.covers.iter().map(|cover| &cover.region).chain(&self.passed_through);
+        let mounts = Vec::from_iter(regions.map(|region| &*region.path));
         match setup {
             JobResult::Failed => Ok(()),
             JobResult::Doubtful(Doubt::StoreWasFull) => {
                 Err(Error::new("the scratch was full, so a write may have been refused"))
             }
             JobResult::Doubtful(_) => Err(Error::new("it was told to end")),
-            JobResult::Succeeded => {
-                capture::save(std::mem::take(&mut self.captures), &self.covers, draft)
-                    .advise("cannot save its layer", "give --layers a local disk with room")
-            }
+            JobResult::Succeeded => capture::save(
+                std::mem::take(&mut self.captures),
+                &self.covers,
+                &mounts,
+                draft,
+                directory,
+            )
+            .advise("cannot save its layer", "give --layers a local disk with room"),
         }
     }
 

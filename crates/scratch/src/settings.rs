@@ -92,6 +92,11 @@ impl Settings {
         (!self.real.iter().chain(&self.layer_store).any(is_real)).then_some(index)
     }
 
+    pub(crate) fn draft(&self) -> Option<&Draft> {
+        let Role::Setup { draft, .. } = &self.role else { return None };
+        draft.as_deref()
+    }
+
     pub(crate) fn is_temporary(&self, scratch: &Scratch) -> bool {
         matches!(&self.role, Role::Setup { temporary, .. } if temporary.contains(&scratch.path))
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::CWD;
 use rustix::mount::mount;
+use unladen_host::mounts::Mounts;
 use unladen_host::{Context, Error, Result, size};
 use unladen_sys::loop_device::LoopDevice;
 
@@ -20,11 +21,15 @@ use crate::remote::{self, Remote};
 use crate::report::ScratchUse;
 use crate::settings::{Role, Settings};
 use crate::usage::Usage;
-use unladen_tree as tree;
+use crate::write_behind::WriteBehind;
+use unladen_tree::{self as tree, Cursor};
 
 /// With no `store=`, a `size=` of up to this share of memory may be a tmpfs, where nothing else can
 /// hold a job to it. Even many such jobs at once then leave memory to spare.
 const SMALL_SHARE_OF_MEMORY: u64 = 32;
+
+/// The filesystems on a disk that are sure to hold an overlay's upper directory.
+const UPPER_KINDS: [&str; 3] = ["btrfs", "ext4", "xfs"];
 
 pub(crate) struct Store {
     backing: Backing,
@@ -33,6 +38,8 @@ pub(crate) struct Store {
     /// The files that a server's disk came with.
     pub prepared: Option<OwnedFd>,
     usage: Usage,
+    /// Set if its files will become a layer where they are.
+    write_behind: Option<WriteBehind>,
 }
 
 enum Backing {
@@ -47,11 +54,13 @@ impl Store {
     pub fn create(
         scratch: &Scratch,
         settings: &Settings,
+        draft: Option<&OwnedFd>,
         notices: &mut Vec<String>,
     ) -> Result<Self> {
         // Nobody asked for these, so nobody is told how they are made.
         let mut unheard = Vec::new();
         let notices = if settings.is_temporary(scratch) { &mut unheard } else { notices };
+        let mut write_behind = None;
         let backing = match &scratch.store {
             option::Store::Default
                 if matches!(settings.role, Role::Copy) && scratch.dir.is_none() =>
@@ -67,9 +76,17 @@ impl Store {
             option::Store::Memory => {
                 Backing::Memory { bytes: scratch.size.unwrap_or_else(half_of_memory) }
             }
+            _ if let Some(directory) =
+                draft.and_then(|draft| in_draft(draft, scratch, settings)) =>
+            {
+                if !settings.is_temporary(scratch) {
+                    write_behind = Cursor::new(directory.root(), "/").ok().map(WriteBehind::new);
+                }
+                Backing::Directory(directory, Purpose::Scratch)
+            }
             option::Store::Default | option::Store::Disk => on_disk(scratch, settings, notices)?,
         };
-        Ok(Self { backing, mounted: None, prepared: None, usage: Usage::default() })
+        Ok(Self { backing, mounted: None, prepared: None, usage: Usage::default(), write_behind })
     }
 
     /// Whether flushes should be free, and would not be on the store itself.
@@ -154,6 +171,7 @@ impl Store {
     }
 
     pub fn sample(&mut self) -> Duration {
+        self.write_behind.iter_mut().for_each(WriteBehind::go_on);
         if let Ok(mut space) = rustix::fs::fstatvfs(self.root()) {
             // Root may use the blocks that a shared disk reserves, all but ext4's own few.
             if self.directory().is_some() && rustix::process::geteuid().is_root() {
@@ -204,6 +222,16 @@ impl Store {
         let notice = crate::usage::notice(&used, scratch.size.is_some(), status);
         (used, notice)
     }
+}
+
+/// A set-up writes inside its own layer, unless it is told where or how much. Its files then need
+/// no copying. A scratch that is held has to outlast that layer.
+fn in_draft(draft: &OwnedFd, scratch: &Scratch, settings: &Settings) -> Option<DirectoryStore> {
+    let takes_overlay = Mounts::ours_if_readable()
+        .holding(draft)
+        .is_some_and(|it| UPPER_KINDS.contains(&&*it.kind));
+    let is_free = scratch.size.is_none() && scratch.dir.is_none() && !settings.keep_on_failure;
+    (takes_overlay && is_free).then(|| DirectoryStore::create_at(draft).ok()).flatten()
 }
 
 /// An image where one can be attached, since that is thrown away in one step and makes even

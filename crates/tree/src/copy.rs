@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -19,8 +20,6 @@ use crate::metadata::{attributes_of, is_overlay_mark, read_attributes};
 use crate::walk::{self, DEEPEST, Entry, INNER_PARENT};
 
 const CAPABILITY: &str = "security.capability";
-/// How many copies are held open, to be flushed together.
-const FLUSHED_TOGETHER: u64 = 128;
 
 #[derive(Default)]
 pub struct Copier {
@@ -104,7 +103,7 @@ impl Copier {
         };
         self.copy_metadata(source.as_fd(), copy.as_fd())?;
         self.unflushed.extend(self.flushes.then_some(copy));
-        if self.unflushed.len() as u64 >= FLUSHED_TOGETHER.min(open_files_limit() / 8) {
+        if self.unflushed.len() >= flushed_together() {
             self.flush()?;
         }
         Ok(())
@@ -216,8 +215,10 @@ fn has_no_content(entry: Entry<'_>, status: &Stat) -> bool {
         || fs::lgetxattr(entry.path(), "trusted.overlay.metacopy", &mut [0u8; 0]).is_ok()
 }
 
-fn open_files_limit() -> u64 {
-    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+/// How many files are held open, to be flushed together.
+pub(crate) fn flushed_together() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.map_or(128, |limit| (limit / 8).min(128)) as usize
 }
 
 /// Says whether our rights sufficed.
@@ -281,17 +282,26 @@ pub fn create_file(at: Entry<'_>) -> io::Result<File> {
 }
 
 pub fn copy_data(mut source: &File, mut copy: &File) -> io::Result<()> {
-    let mut end = 0;
-    loop {
-        let start = match fs::seek(source, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => return copy.set_len(source.metadata()?.len()),
-            start => start?,
-        };
-        end = fs::seek(source, SeekFrom::Hole(start))?;
+    for Range { start, end } in extents(source)? {
         source.seek(io::SeekFrom::Start(start))?;
         copy.seek(io::SeekFrom::Start(start))?;
         if io::copy(&mut source.take(end - start), &mut copy)? < end - start {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+    }
+    copy.set_len(source.metadata()?.len())
+}
+
+/// The parts of a file that are no holes.
+pub fn extents(file: &File) -> io::Result<Vec<Range<u64>>> {
+    let mut extents = Vec::new();
+    let mut end = 0;
+    loop {
+        let start = match fs::seek(file, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => return Ok(extents),
+            start => start?,
+        };
+        end = fs::seek(file, SeekFrom::Hole(start))?;
+        extents.push(start..end);
     }
 }

@@ -1,12 +1,14 @@
 //! Finding paths beneath one directory, through no symbolic link and no `..`.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, Stat, openat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, Stat, openat};
 use rustix::io::Errno;
+use unladen_host::batch_flush;
 
 use crate::walk::{self, DEEPEST, Entry};
 
@@ -88,6 +90,28 @@ impl Cursor {
             visit().map_err(|cause| walk::blame(&path, cause))?;
         }
         Ok(())
+    }
+
+    /// Puts all beneath `top` on disk. It uses threads.
+    pub fn flush(&mut self, top: &Path) -> io::Result<()> {
+        let flush = |files: &mut Vec<File>| {
+            let failures = batch_flush::flush_all(&Vec::from_iter(files.iter().map(AsFd::as_fd)));
+            files.clear();
+            failures.into_iter().next().map_or(Ok(()), |(_, cause)| Err(cause))
+        };
+        let most = crate::copy::flushed_together();
+        let mut files = Vec::new();
+        self.walk(top, |_, entry, status| {
+            // The other kinds cannot be opened, and go with their directory.
+            if matches!(
+                FileType::from_raw_mode(status.st_mode),
+                FileType::RegularFile | FileType::Directory
+            ) {
+                files.push(entry.open()?);
+            }
+            if files.len() < most { Ok(()) } else { flush(&mut files) }
+        })?;
+        flush(&mut files)
     }
 
     fn descend(&mut self, path: &Path, makes: bool) -> io::Result<BorrowedFd<'_>> {

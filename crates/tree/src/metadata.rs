@@ -1,13 +1,15 @@
 //! All that there is to a file besides its name and its data.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use crate::copy::times;
+use crate::copy::{extents, times};
 use crate::walk::Entry;
 
 /// Extended attributes, sorted by name.
@@ -92,9 +94,30 @@ pub fn digest(entry: Entry<'_>, status: &Stat) -> io::Result<blake3::Hash> {
         add(value);
     }
     if kind == FileType::RegularFile {
-        hasher.update_reader(entry.open()?)?;
+        add_data(&mut hasher, &entry.open()?, status.st_size as u64)?;
     }
     Ok(hasher.finalize())
+}
+
+/// Pieces of zeroes count as holes do, which are not read: a `lastlog` can be terabytes long.
+fn add_data(hasher: &mut blake3::Hasher, file: &File, size: u64) -> io::Result<()> {
+    const PIECE: u64 = 256 << 10;
+    let mut buffer = vec![0; PIECE.min(size) as usize];
+    let mut next = 0;
+    for extent in extents(file)? {
+        for offset in
+            (next.max(extent.start / PIECE * PIECE)..extent.end.min(size)).step_by(PIECE as usize)
+        {
+            let piece = &mut buffer[..PIECE.min(size - offset) as usize];
+            file.read_exact_at(piece, offset)?;
+            if piece.iter().any(|&byte| byte != 0) {
+                hasher.update(&offset.to_le_bytes()).update(blake3::hash(piece).as_bytes());
+            }
+            next = offset + PIECE;
+        }
+    }
+    hasher.update(&size.to_le_bytes());
+    Ok(())
 }
 
 /// Whether an overlay would take this attribute for an instruction.

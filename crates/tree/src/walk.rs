@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{
     AtFlags, FileType, Mode, OFlags, RawDir, Stat, fchmod, fstat, openat, statat, unlinkat,
@@ -44,6 +45,12 @@ impl Entry<'_> {
 
 pub fn is_directory(status: &Stat) -> bool {
     FileType::from_raw_mode(status.st_mode).is_dir()
+}
+
+/// When its data or its metadata last changed.
+pub fn changed_at(status: &Stat) -> SystemTime {
+    SystemTime::UNIX_EPOCH
+        + Duration::new(status.st_ctime.max(0) as u64, status.st_ctime_nsec as u32)
 }
 
 /// Whether it is an overlay's record of a deletion.

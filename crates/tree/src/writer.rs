@@ -64,16 +64,18 @@ impl Writer {
 
     /// Files whose `status` has the same inode become links to each other.
     pub fn copy(&mut self, path: &Path, from: Entry<'_>, status: &Stat) -> io::Result<()> {
-        self.copy_as(path, from, status, Metadata::read(from, status)?)
+        self.take(path, from, status, Metadata::read(from, status)?, None)
     }
 
-    /// For a caller that has read the metadata already.
-    pub fn copy_as(
+    /// Like [`copy`](Self::copy). `spare` is the same file where nobody needs it any more, and is
+    /// moved here if it is on the same mount.
+    pub fn take(
         &mut self,
         path: &Path,
         from: Entry<'_>,
         status: &Stat,
         metadata: Metadata,
+        spare: Option<Entry<'_>>,
     ) -> io::Result<()> {
         if !walk::is_directory(status) && status.st_nlink > 1 {
             let inode = (status.st_dev, status.st_ino);
@@ -81,6 +83,17 @@ impl Writer {
                 return self.link(path, &first);
             }
             self.copied.insert(inode, path.into());
+        }
+        if let Some(spare) = spare {
+            let at = self.cursor.entry(path)?;
+            if fs::renameat(spare.directory, spare.name, at.directory, at.name).is_ok() {
+                self.totals.files += 1;
+                self.totals.bytes += status.st_blocks as u64 * 512;
+                if status.st_size as u64 >= WRITTEN_EARLY {
+                    unladen_sys::flush::start_writing(at.open()?.as_fd());
+                }
+                return Ok(());
+            }
         }
         self.add(path, metadata, |file| copy_data(&from.open()?, file))
     }

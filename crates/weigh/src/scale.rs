@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use unladen_host::channel::wait_for_input;
+use unladen_host::memory::unwritten_bytes;
 use unladen_host::{Context, Error};
 use unladen_job::{Launch, Plan, has_outer_run, run_in_own_group, shell_command};
 use unladen_sys::{flush, signal};
@@ -145,13 +146,4 @@ fn prepare(script: &OsString, signals: signal::Inherited) -> Result<(), Error> {
     // Otherwise the job's first flush would pay for those writes.
     flush::everything();
     Ok(())
-}
-
-/// The data that is in this machine's memory and not yet on its disks.
-fn unwritten_bytes() -> u64 {
-    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let lines = text
-        .lines()
-        .filter_map(|line| line.strip_prefix("Dirty:").or(line.strip_prefix("Writeback:")));
-    lines.filter_map(|rest| rest.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() << 10
 }

@@ -71,6 +71,7 @@ cases! {
                 expect "what the job sees on $store" 'emptied locked stays 0 x' \
                     "$(unladen run -q --scratch s,store=$store --setup "$setup" --key 1 -- sh -ec 'cd s; ls . emptied | grep -v :; stat -c %a locked; chmod -R 700 locked; cat locked/f')"
             done
+            unladen layers export --all exported; unladen layers import exported >/dev/null
             unladen layers prune --all >/dev/null
             expect 'it can be removed' 0 "$(stored)""#);
     }

@@ -46,12 +46,40 @@ cases! {
     }
 
     #[needs(Root, PYTHON)]
-    fn a_layer_is_not_reused_if_what_it_covers_changed_while_it_was_made(sh: &Shell) {
-        passes(sh, r#"echo old >s/f
-            plan=(--scratch s --setup 'echo more >>s/f; touch talk/ready; until [ -e talk/go ]; do sleep 0.02; done' --key 1 --setup-cache talk)
-            unladen run -q "${plan[@]}" -- true &
-            await test -e talk/ready; echo new >s/f; touch talk/go; wait $!
-            expect 'the next job' 'new more' "$(unladen run -q "${plan[@]}" -- cat s/f)""#);
+    fn a_layer_is_not_reused_if_its_key_or_what_it_covers_changed_while_it_was_made(sh: &Shell) {
+        passes(sh, r#"wait_for() { printf 'touch talk/%s; until [ -e talk/%s ]; do sleep 0.02; done' $1 $2; }
+            # meanwhile CHANGE UNDO: prints what the job after that sees.
+            meanwhile() {
+                rm -rf s talk cache; mkdir -p s/d; echo old | tee key >s/d/f
+                plan=(--scratch $scratch --setup "echo more >>s/d/f; $(wait_for ready go); cat key >>s/d/f" --key-file key --setup-cache talk)
+                unladen run -q "${plan[@]}" -- true &
+                await test -e talk/ready; eval "$1"; touch talk/go; wait $!; eval "${2-}"
+                unladen run -q "${plan[@]}" --report report -- sh -c 'cat s/d/f; stat -c %a s/d'
+            }
+            for scratch in s s,copy=true; do
+                expect 'an edit' 'new more old 755' "$(meanwhile 'echo new >s/d/f')"
+                expect 'a removal' 'more old 755' "$(meanwhile 'rm s/d/f')"
+                expect 'a mode' 'old more old 700' "$(meanwhile 'chmod 700 s/d')"
+                expect 'a key file' 'old more old 755' "$(meanwhile 'echo new >key' 'echo old >key')"
+                meanwhile 'touch s/d/unrelated' >/dev/null
+                expect 'an unrelated file' 1 "$(grep -c '"reused": true' report)"
+            done"#)
+            .says("since key changed while it ran");
+    }
+
+    #[needs(Root, PYTHON)]
+    fn a_directory_made_anew_a_link_in_a_layer_and_a_pipe_all_count(sh: &Shell) {
+        passes(sh, r#"mkdir s/d; touch s/d/a; echo 1 >outside
+            try() {
+                outcomes --scratch s,copy=true --setup 'rm -r s/d; mkdir s/d; ln -s ../../outside s/d/link' --key-file <(echo list) \
+                    --setup 'cp -L s/d/link s/copy' --key-file s/d -- cmp outside s/copy
+            }
+            try >/dev/null
+            expect 'at first' 'reused reused' "$(try)"
+            echo 2 >outside
+            expect 'where the link leads' 'reused its key changed with s/d' "$(try)"
+            touch s/d/b
+            expect 'a new real file' 's/d has changed, which its layer covers' "$(try | head -n1)""#);
     }
 
     #[needs(Root, PYTHON)]

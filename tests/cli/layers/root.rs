@@ -20,13 +20,14 @@ cases! {
         passes(sh, &format!(r#"{PACKAGE}
             name=/etc/unladen-test.$$
             setup="$install; echo layer >$name; ! touch ~/token 2>/dev/null && ! touch leak 2>/dev/null"
-            job="cat /opt/tiny /opt/done $name >seen; touch ~/f /tmp/f /run/f $name.job; unshare -U true"
+            mkdir /opt/temp; export RUNNER_TEMP=/opt/temp
+            job="touch /opt/temp/f; cat /opt/tiny /opt/done $name >seen; touch ~/f /tmp/f /run/f $name.job; unshare -U true"
             for outcome in 'no layer has its key' reused; do
                 expect 'the layer' "$outcome" "$(outcomes --scratch / --setup "$setup" --key-file package.deb -- sh -ec "$job")"
                 expect 'what the job saw' 'file configured layer' "$(<seen)"
-                rm seen ~/f /tmp/f /run/f
+                rm seen /opt/temp/f ~/f /tmp/f /run/f
             done
-            expect 'the host' dpkg "$(ls /opt; ls /run | grep tiny || :; ls $name* 2>/dev/null || :)"
+            expect 'the host' 'dpkg temp' "$(ls /opt; ls /run | grep tiny || :; ls $name* 2>/dev/null || :)"
             unladen run -q --scratch / --scratch s --keep s/out --keep /opt/result -- touch s/{{out,other}} /opt/result
             expect 'what is kept' 'out /opt/result' "$(ls s; ls /opt/result)""#));
     }

@@ -81,7 +81,7 @@ cases! {
                 r#"unladen weigh --html page.html -- sh -c 'for n; do (:); done' sh {{1..2499}}
                 {BROWSE} 'all(".process").length' 'all("details .aside").map(note => note.textContent)'"#
             ),
-            r#"1000 ["and 1,500 briefer processes"]"#,
+            r#"2000 ["and 500 briefer processes"]"#,
         );
     }
 

@@ -1,8 +1,9 @@
 //! Gathering what goes into a set-up's key.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::Mode;
 use rustix::process::{getegid, geteuid, umask};
@@ -13,22 +14,30 @@ use unladen_layers::{Ingredient, Key, Origin, Recipe, digest_key_file};
 use super::command::Commands;
 use crate::plan::Setup;
 
-pub(super) fn of(setup: &Setup, commands: &Commands<'_>, store: &Path) -> Result<(Key, Origin)> {
+/// The digests of the key files that are pipes, which can be read only once.
+pub(super) type Piped = HashMap<PathBuf, Vec<u8>>;
+
+pub(super) fn of(
+    setup: &Setup,
+    commands: &Commands<'_>,
+    store: &Path,
+    piped: &mut Piped,
+) -> Result<(Key, Origin)> {
     let Commands { settings, scratch, .. } = commands;
     let user = settings.setup_user();
     let mut declared = Vec::from_iter(
         setup.key.iter().map(|text| Ingredient::new("text", "--key", [text.as_bytes()])),
     );
     for path in &setup.key_file {
-        let digest = key_file(path, commands, store).advise(
-            format_args!("cannot read --key-file {}", path.display()),
-            "name a file or a directory that the set-up reads",
-        )?;
-        declared.push(Ingredient::new(
-            "file",
-            path.display(),
-            digest.as_ref().map(|digest| &digest[..]),
-        ));
+        let digest =
+            piped.get(path).cloned().map_or_else(|| key_file(path, commands, store), Ok).advise(
+                format_args!("cannot read --key-file {}", path.display()),
+                "name a file or a directory that the set-up reads",
+            )?;
+        declared.push(Ingredient::new("file", path.display(), [&digest[..]]));
+        if path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+            piped.insert(path.clone(), digest);
+        }
     }
     for script in &setup.key_from {
         declared.push(Ingredient::new(
@@ -62,27 +71,40 @@ pub(super) fn of(setup: &Setup, commands: &Commands<'_>, store: &Path) -> Result
     Ok(recipe.key())
 }
 
-/// `None` for a file that only an earlier layer has. That layer is part of the key already.
-fn key_file(path: &Path, commands: &Commands<'_>, store: &Path) -> io::Result<Option<[u8; 32]>> {
-    let is_in_layer = || {
-        let Ok(path) = std::path::absolute(path) else { return false };
-        commands.scratch.layers.iter().any(|layer| {
-            let status = layer.files().and_then(|mut files| files.status(&path));
-            // A link may lead to a real file, which has to be named itself.
-            status.is_ok_and(|found| {
-                found
-                    .is_some_and(|it| !rustix::fs::FileType::from_raw_mode(it.st_mode).is_symlink())
-            })
-        })
-    };
-    match with_rights_of(commands.settings.setup_user(), || digest_key_file(path, store))? {
-        Err(error)
-            if error.kind() == io::ErrorKind::NotFound && !path.exists() && is_in_layer() =>
-        {
-            Ok(None)
+/// What earlier layers have at `path` is in the key already, but not the real files that their links
+/// lead to.
+fn key_file(path: &Path, commands: &Commands<'_>, store: &Path) -> io::Result<Vec<u8>> {
+    let absolute = without_dots(&std::path::absolute(path)?);
+    let mut is_in_layer = false;
+    let mut real = Vec::new();
+    for layer in &commands.scratch.layers {
+        let mut files = layer.files()?;
+        if files.status(&absolute)?.is_some() {
+            is_in_layer = true;
+            files.walk(&absolute, |inner, entry, _| {
+                let target = entry.path().read_link().ok();
+                real.extend(target.map(|target| without_dots(&inner.with_file_name(target))));
+                Ok(())
+            })?;
         }
-        digest => digest.map(Some),
     }
+    let digest_all = || {
+        real.retain(|target| target.is_file() || target.is_dir());
+        real.extend((!is_in_layer || path.exists()).then(|| path.into()));
+        real.iter().map(|path| digest_key_file(path, store)).collect::<io::Result<Vec<_>>>()
+    };
+    Ok(with_rights_of(commands.settings.setup_user(), digest_all)??.concat())
+}
+
+/// By its text alone, since its directories may be in a layer.
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut plain, component| {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+        plain
+    })
 }
 
 /// The architecture and the distribution, whose programs the set-up runs.

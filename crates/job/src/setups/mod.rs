@@ -13,7 +13,7 @@ mod push;
 
 use std::path::Path;
 use std::rc::Rc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use serde::Serialize;
 use unladen_host::user::with_rights_of;
@@ -134,7 +134,8 @@ impl Provider<'_> {
 
     fn provide(&mut self, number: usize, setup: &Setup) -> Result<()> {
         let began = Instant::now();
-        let (key, origin) = key::of(setup, &self.commands(number), self.store.path())?;
+        let mut piped = key::Piped::new();
+        let (key, origin) = key::of(setup, &self.commands(number), self.store.path(), &mut piped)?;
         let parent = self.provided.scratch.layers.last().cloned();
         let wanted = Wanted {
             key: &key,
@@ -169,7 +170,7 @@ impl Provider<'_> {
             };
             self.announce(format!("set-up {number} runs, since {miss}"));
             reason = Some(miss.to_string());
-            self.make(number, setup, &wanted, origin)?
+            self.make(number, setup, &wanted, origin, &mut piped)?
         };
         layer.note_use();
         if reason.is_none() {
@@ -212,17 +213,27 @@ impl Provider<'_> {
     }
 
     fn make(
-        &self,
+        &mut self,
         number: usize,
         setup: &Setup,
         wanted: &Wanted<'_>,
         origin: Origin,
+        piped: &mut key::Piped,
     ) -> Result<Layer> {
-        let started = SystemTime::now();
         let draft = Rc::new(self.store.draft()?);
         self.commands(number).run_setup(&setup.command, &draft)?;
-        draft.record_covered(wanted.scratch, started)?;
-        let manifest = Manifest::new(wanted.key.clone(), wanted.parent, started, origin);
+        draft.record_covered(wanted.scratch)?;
+        let (_, now) = key::of(setup, &self.commands(number), self.store.path(), piped)?;
+        if let Some(name) = now.differences(&origin).first() {
+            draft.mark_outdated(name).context("cannot save a layer")?;
+        }
+        if let Some(what) = draft.outdated_by() {
+            self.notice(format!(
+                "only this job gets the layer of set-up {number}, since {what} changed while it ran"
+            ));
+            self.registry = None;
+        }
+        let manifest = Manifest::new(wanted.key.clone(), wanted.parent, draft.started, origin);
         self.store.publish(Rc::into_inner(draft).expect("the set-up has ended"), &manifest)
     }
 

@@ -44,6 +44,7 @@ impl Push {
             // They are the job's, whose peers must see it close them.
             let _ = descriptors::close_inherited_except(&[]);
             let _ = (0..=2).try_for_each(descriptors::release_stream);
+            layers.iter().for_each(|(layer, _)| layer.make_readable());
             let mut client = Client::for_pushing(registry);
             for &(layer, is_new) in layers {
                 let outcome = send(&mut client, store, layer, is_new, parent);

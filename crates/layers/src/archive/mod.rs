@@ -11,8 +11,10 @@ pub use unpack::unpack;
 
 /// The attribute's name follows, with percent escapes. Its value is in base64.
 const ATTRIBUTE: &str = "LIBARCHIVE.xattr.";
-/// The file has holes, which the archive holds as zeroes.
-const SPARSE: &str = "UNLADEN.sparse";
+/// For a file with holes, whose entry holds only its data: its size, and the offset and length of each
+/// extent, with commas between. These are GNU tar's records.
+const SPARSE_SIZE: &str = "GNU.sparse.size";
+const SPARSE_MAP: &str = "GNU.sparse.map";
 /// The entry is a socket, though its type says FIFO: tar has none for it.
 const SOCKET: &str = "UNLADEN.socket";
 

@@ -1,19 +1,25 @@
 //! Writing a layer's archive.
 
-use std::collections::HashMap;
-use std::fs;
+use std::collections::{HashMap, VecDeque};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::{FileType, Stat, Timespec};
 use tar::{Builder, EntryType, Header};
+use unladen_tree::copy::extents;
 use unladen_tree::{Entry, Metadata, is_directory};
 
-use super::{ATTRIBUTE, SOCKET, SPARSE};
+use super::{ATTRIBUTE, SOCKET, SPARSE_MAP, SPARSE_SIZE};
 use crate::escaped::escape;
 use crate::layer::{CHANGES, COVERED, FILES, Layer, MANIFEST};
 use crate::manifest::Manifest;
+
+/// So that their list fits in a header. Further holes are written as zeroes.
+const MOST_EXTENTS: usize = 20_000;
 
 /// `observer` is shown the archive before it is compressed.
 pub fn pack(layer: &Layer, out: impl Write, observer: impl FnMut(&[u8])) -> io::Result<()> {
@@ -69,8 +75,19 @@ fn append(
     for (name, value) in &metadata.attributes {
         records.push((format!("{ATTRIBUTE}{}", escape(name)), BASE64_STANDARD.encode(value)));
     }
-    if metadata.kind.is_file() && status.st_blocks * 512 < status.st_size {
-        records.push((SPARSE.into(), "1".into()));
+    let file = metadata.kind.is_file().then(|| entry.open()).transpose()?;
+    let size = status.st_size as u64;
+    let mut extents = file.as_ref().map(extents).transpose()?.unwrap_or_default();
+    if extents.len() > MOST_EXTENTS {
+        extents[MOST_EXTENTS - 1].end = size;
+        extents.truncate(MOST_EXTENTS);
+    }
+    let stored: u64 = extents.iter().map(|extent| extent.end - extent.start).sum();
+    if file.is_some() && stored < size {
+        let parts = extents.iter().map(|it| format!("{},{},", it.start, it.end - it.start));
+        records.push((SPARSE_SIZE.into(), size.to_string()));
+        records.push(("GNU.sparse.numblocks".into(), (extents.len() + 1).to_string()));
+        records.push((SPARSE_MAP.into(), format!("{}{size},0", parts.collect::<String>())));
     } else if metadata.kind.is_socket() {
         records.push((SOCKET.into(), "1".into()));
     }
@@ -88,12 +105,12 @@ fn append(
     let mut header = header(kind, metadata.mode.bits(), metadata.uid, metadata.gid);
     header.set_device_major(rustix::fs::major(metadata.device))?;
     header.set_device_minor(rustix::fs::minor(metadata.device))?;
-    match kind {
-        EntryType::Regular => {
-            header.set_size(status.st_size as u64);
-            archive.append_data(&mut header, name, entry.open()?.take(status.st_size as u64))
+    match file {
+        Some(file) => {
+            header.set_size(stored);
+            archive.append_data(&mut header, name, Extents { file, left: extents.into() })
         }
-        EntryType::Symlink => {
+        None if kind.is_symlink() => {
             // The library's own way would tidy the target, as from `a//b/.` to `a/b`.
             let target = metadata.target.as_encoded_bytes();
             if header.set_link_name_literal(target).is_err() {
@@ -103,7 +120,7 @@ fn append(
             }
             archive.append_data(&mut header, name, io::empty())
         }
-        _ => archive.append_data(&mut header, name, io::empty()),
+        None => archive.append_data(&mut header, name, io::empty()),
     }
 }
 
@@ -111,6 +128,23 @@ fn decimal(time: Timespec) -> String {
     let nanoseconds = i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec);
     let sign = if nanoseconds < 0 { "-" } else { "" };
     format!("{sign}{}.{:09}", nanoseconds.abs() / 1_000_000_000, nanoseconds.abs() % 1_000_000_000)
+}
+
+/// Reads the data of a file, and not its holes.
+struct Extents {
+    file: File,
+    left: VecDeque<Range<u64>>,
+}
+
+impl Read for Extents {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let Some(extent) = self.left.front_mut() else { return Ok(0) };
+        let length = (extent.end - extent.start).min(into.len() as u64);
+        self.file.read_exact_at(&mut into[..length as usize], extent.start)?;
+        extent.start += length;
+        self.left.pop_front_if(|extent| extent.is_empty());
+        Ok(length as usize)
+    }
 }
 
 struct Observed<W, F> {

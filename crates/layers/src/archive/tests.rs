@@ -1,7 +1,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -33,10 +33,10 @@ fn manifest() -> Manifest {
 /// A layer of the files that `make` puts in a directory.
 fn layer(store: &Store, make: impl FnOnce(&Path)) -> Layer {
     let draft = store.draft().unwrap();
-    let totals = draft.writer().unwrap().finish().unwrap();
+    let writer = draft.writer(&draft.open().unwrap()).unwrap();
     make(&draft.part("files"));
-    draft.record_changes(vec!["/gone".into()], totals).unwrap();
-    draft.record_covered(&[], SystemTime::now()).unwrap();
+    draft.complete(writer, vec!["/gone".into()]).unwrap();
+    draft.record_covered(&[]).unwrap();
     store.publish(draft, &manifest()).unwrap()
 }
 
@@ -51,7 +51,8 @@ fn description(layer: &Layer) -> Vec<String> {
     let describe = |path: &Path, entry: unladen_tree::Entry<'_>, status: &rustix::fs::Stat| {
         let digest = unladen_tree::digest(entry, status)?;
         let time = (status.st_mtime, status.st_mtime_nsec);
-        lines.push(format!("{path:?} {digest} {time:?} {}", status.st_nlink));
+        let attribute = rustix::fs::lgetxattr(entry.path(), "user.a=\n", &mut [0; 9]);
+        lines.push(format!("{path:?} {digest} {time:?} {} {attribute:?}", status.st_nlink));
         Ok(())
     };
     layer.files().unwrap().walk("/".as_ref(), describe).unwrap();
@@ -69,7 +70,8 @@ fn a_layer_comes_back_whole_and_without_its_command() {
         symlink("a//b/.", top.join("untidy")).unwrap();
         symlink("long//".repeat(50), odd.join("long")).unwrap();
         let sparse = fs::File::create(top.join("sparse")).unwrap();
-        sparse.set_len(8 << 20).unwrap();
+        sparse.set_len(1 << 38).unwrap();
+        sparse.write_all_at(b"data", 1 << 37).unwrap();
         sparse
             .set_modified(SystemTime::UNIX_EPOCH - std::time::Duration::from_millis(1500))
             .unwrap();
@@ -82,11 +84,16 @@ fn a_layer_comes_back_whole_and_without_its_command() {
     assert!(!zstd::decode_all(&bytes[..]).unwrap().windows(6).any(|word| word == b"SECRET"));
 
     let draft = store.draft().unwrap();
-    let manifest = unpack(&bytes[..], &draft, u64::MAX).unwrap();
+    let manifest = unpack(&bytes[..], &draft, 1 << 20).unwrap();
     let copy = store.publish(draft, &manifest).unwrap();
     assert_eq!(description(&copy), description(&original));
     assert!(copy.changes.deleted().eq([Path::new("/gone")]) && copy.links().unwrap().len() == 1);
-    assert_eq!(copy.path.join("files/sparse").metadata().unwrap().blocks(), 0);
+    let mut data = [0; 4];
+    fs::File::open(copy.path.join("files/sparse"))
+        .unwrap()
+        .read_exact_at(&mut data, 1 << 37)
+        .unwrap();
+    assert!(&data == b"data" && copy.changes.bytes < 1 << 20);
 }
 
 /// An archive with these names, types and link targets, which the library would not write.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
@@ -15,11 +15,11 @@ use tar::{Archive, Entry, EntryType};
 use unladen_host::size;
 use unladen_tree::{Metadata, Writer, blame, is_overlay_mark};
 
-use super::{ATTRIBUTE, SOCKET, SPARSE};
+use super::{ATTRIBUTE, SOCKET, SPARSE_MAP, SPARSE_SIZE};
 use crate::changes::Changes;
 use crate::covered::Covered;
 use crate::escaped::unescape;
-use crate::layer::{CHANGES, COVERED, Draft, FILES, MANIFEST};
+use crate::layer::{CHANGES, COVERED, Draft, FILES, MANIFEST, write_json};
 use crate::manifest::{Manifest, VERSION};
 
 const MOST_FILES: u64 = 4_000_000;
@@ -27,7 +27,7 @@ const MOST_FILES: u64 = 4_000_000;
 const MOST_HEADER_BYTES: u64 = 1 << 20;
 const MOST_RECORD_BYTES: u64 = 256 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
-const BLOCK_BYTES: usize = 4096;
+const BLOCK_BYTES: u64 = 4096;
 
 /// Reads `input` to its end. The files may hold at most `most_bytes`.
 pub fn unpack(input: impl Read + Send, draft: &Draft, most_bytes: u64) -> io::Result<Manifest> {
@@ -108,15 +108,15 @@ fn read_entries(
     };
     let manifest = read_manifest(&record(MANIFEST)?)?;
     let changes: Changes = serde_json::from_slice(&record(CHANGES)?)?;
-    let covered = record(COVERED)?;
-    serde_json::from_slice::<Covered>(&covered)?;
-    fs::write(draft.part(COVERED), covered)?;
+    let covered: Covered = serde_json::from_slice(&record(COVERED)?)?;
+    write_json(&draft.part(COVERED), &covered)?;
 
-    let mut writer = draft.writer()?;
+    let mut writer = draft.writer(&draft.open()?)?;
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut bytes = 0u64;
     while let Some(mut entry) = next()? {
-        bytes = bytes.saturating_add(entry.size().max(BLOCK_BYTES as u64));
+        // Scattered bytes take more of the disk than of the archive.
+        bytes = bytes.max(writer.totals().bytes).saturating_add(entry.size().max(BLOCK_BYTES));
         if bytes > most_bytes {
             return Err(invalid(format!(
                 "it holds more than the --layers-size of {}",
@@ -128,7 +128,7 @@ fn read_entries(
         let path = within_files(entry.path_bytes().into_owned())?;
         add(&mut writer, &path, &mut entry, &mut buffer).map_err(|cause| blame(&path, cause))?;
     }
-    draft.record_changes(changes.deleted().map(PathBuf::from).collect(), writer.finish()?)?;
+    draft.complete(writer, changes.deleted().map(PathBuf::from).collect())?;
     Ok(manifest)
 }
 
@@ -187,18 +187,28 @@ fn add(
         target: OsString::from_vec(target),
         attributes: Vec::new(),
     };
-    let is_sparse = read_records(entry, &mut metadata)?;
+    let layout = read_records(entry, &mut metadata)?;
     // An overlay would follow these to files that the layer does not cover.
     let is_whiteout = kind.is_char_device() && metadata.device == 0;
     if is_whiteout || metadata.attributes.iter().any(|(name, _)| is_overlay_mark(name)) {
         return Err(invalid("it is an instruction to an overlay"));
     }
-    writer.add(path, metadata, |file| fill(file, entry, is_sparse, buffer))
+    writer.add(path, metadata, |file| fill(file, entry, &layout, buffer))
 }
 
-/// Says whether the file is sparse.
-fn read_records(entry: &mut Entry<'_, impl Read>, metadata: &mut Metadata) -> io::Result<bool> {
-    let mut is_sparse = false;
+/// Where an entry's data goes in its file.
+struct Layout {
+    size: u64,
+    /// An offset, a length, an offset and so on.
+    map: Vec<u64>,
+}
+
+fn read_records(entry: &mut Entry<'_, impl Read>, metadata: &mut Metadata) -> io::Result<Layout> {
+    let mut layout = Layout { size: entry.size(), map: vec![0, entry.size()] };
+    let number = |digits: &[u8]| {
+        let number = str::from_utf8(digits).ok().and_then(|text| text.parse().ok());
+        number.filter(|&it| it < 1 << 62).ok_or_else(|| invalid("its holes cannot be read"))
+    };
     for record in entry.pax_extensions()?.into_iter().flatten() {
         let record = record?;
         let value = record.value_bytes();
@@ -206,7 +216,11 @@ fn read_records(entry: &mut Entry<'_, impl Read>, metadata: &mut Metadata) -> io
         match record.key().unwrap_or_default() {
             "mtime" => metadata.times.last_modification = time()?,
             "atime" => metadata.times.last_access = time()?,
-            SPARSE => is_sparse = true,
+            SPARSE_SIZE => layout.size = number(value)?,
+            SPARSE_MAP => {
+                layout.map =
+                    value.split(|&byte| byte == b',').map(number).collect::<Result<_, _>>()?
+            }
             SOCKET if metadata.kind.is_fifo() => metadata.kind = FileType::Socket,
             key => {
                 if let Some(name) = key.strip_prefix(ATTRIBUTE) {
@@ -216,7 +230,7 @@ fn read_records(entry: &mut Entry<'_, impl Read>, metadata: &mut Metadata) -> io
             }
         }
     }
-    Ok(is_sparse)
+    Ok(layout)
 }
 
 fn read_time(decimal: &[u8]) -> Option<Timespec> {
@@ -229,20 +243,14 @@ fn read_time(decimal: &[u8]) -> Option<Timespec> {
     })
 }
 
-fn fill(
-    file: &File,
-    entry: &mut Entry<'_, impl Read>,
-    is_sparse: bool,
-    buffer: &mut [u8],
-) -> io::Result<()> {
-    let size = entry.size();
-    let step = if is_sparse { BLOCK_BYTES } else { buffer.len() };
-    for offset in (0..size).step_by(step) {
-        let piece = &mut buffer[..(size - offset).min(step as u64) as usize];
-        entry.read_exact(piece)?;
-        if !is_sparse || piece.iter().any(|&byte| byte != 0) {
+fn fill(file: &File, data: &mut impl Read, layout: &Layout, buffer: &mut [u8]) -> io::Result<()> {
+    for &[start, length] in layout.map.as_chunks().0 {
+        let end = start + length;
+        for offset in (start..end).step_by(buffer.len()) {
+            let piece = &mut buffer[..(end - offset).min(CHUNK_BYTES as u64) as usize];
+            data.read_exact(piece)?;
             file.write_all_at(piece, offset)?;
         }
     }
-    if is_sparse { file.set_len(size) } else { Ok(()) }
+    if layout.map == [0, layout.size] { Ok(()) } else { file.set_len(layout.size) }
 }
