@@ -11,7 +11,9 @@ jobs:
           SOURCE: ${{ vars.UNLADEN_GIT_URL }}
       - uses: ./.github/actions/unladen
         with:
-          run: sudo apt-get install -y build-essential
+          setup: sudo apt-get update && xargs -a packages.txt sudo apt-get install -y
+          key-files: packages.txt
+          run: make
       - uses: ./.github/actions/unladen
         with:
           run: make check

@@ -17,35 +17,62 @@ words')
     show='printenv PYTHONPATH LD_LIBRARY_PATH TMPDIR HOME odd-name; umask; ls -A tmp; ! printenv SUDO_USER'
     whole='py lib tmp home two words 0002'"#;
 
+/// `mock ROOT STEPS [OPTION...]`. As on a host with systemd, mock's mounts are shared with ours.
+const MOCK: &str = r#"chmod +t . ..; mount --make-rshared /; $FIXTURES/make-rpms . 3
+    mock() { $PEERS/python-el9 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen "$@"; }"#;
+
+/// Writes the action's two scripts to `key-step` and `step`.
+const ACTION_STEPS: &str = r#"
+    script_of() { $PEERS/pip/bin/python -c "import sys, yaml; print(yaml.safe_load(sys.stdin)['runs']['steps'][$1]['run'])" <$PROJECT/integrations/github/action.yml; }
+    script_of 0 >key-step; script_of -1 >step"#;
+
 cases! {
     #[needs(Root, EL9_PYTHON, PACKAGES, Tool("rpm"), Tool("rpmbuild"), Tool("busybox"))]
-    fn mocks_hooks_give_a_scratch_root_and_wrap_only_the_package_manager(sh: &Shell) {
+    fn mock_installs_a_base_and_each_set_of_dependencies_once(sh: &Shell) {
         sh.passes(&format!(
             r#"{UNPACK}
-            $FIXTURES/make-rpms . 2
-            $PEERS/python-el9 -B $FIXTURES/mock_hooks.py $PROJECT/integrations/mock $PWD/top/bin/unladen >said
-            build='installed=2 filtered check-unfiltered left=0'
-            expect 'a build in memory' "tmpfs $build" "$(sed -n 1,4p said)"
-            expect 'a build on a disk' "overlay $build" "$(sed -n 5,8p said)"
-            expect 'a build on an unknown store' refused "$(tail -n +9 said)""#
+            {MOCK}
+            expect 'an init that fails saves nothing' 'installed-1' "$(mock b clean,fail)"
+            expect 'the first build' 'installed-1 installed-2 built-with-12' "$(mock b clean,init,build-2)"
+            expect 'the same again, in memory' 'built-with-12' "$(mock b clean,init,build-2 scratch=store=memory)"
+            expect 'another package' 'installed-3 built-with-13' "$(mock b clean,init,build-3 scratch=store=disk,size=64M)"
+            expect 'with no layers' 'installed-1 installed-2 built-with-12' "$(mock b clean,init,build-2 layers=)"
+            expect 'on an unknown store' 1 "$(status mock b init scratch=store=tape)"
+            expect 'what is left' b/root "$(find b -mindepth 1)""#
         ));
     }
 
-    #[needs(Root, EL9_PYTHON)]
-    fn a_killed_mock_leaves_nothing_mounted(sh: &Shell) {
-        // mock makes a mount namespace, whose mounts the host shares.
-        sh.passes(
-            r#"mkdir root
-            mount --make-rshared /
-            status unshare -m --propagation unchanged $PEERS/python-el9 -Bc 'if 1:
-                import os, sys, types; sys.path.insert(0, sys.argv[1]); import unladen
-                root = types.SimpleNamespace(make_chroot_path=lambda: os.path.abspath("root"))
-                unladen.Scratch("unladen", "store=memory", root).mount()
-                print(os.path.ismount("root"), flush=True); os.kill(os.getpid(), 9)' $PROJECT/integrations/mock >said
-            expect 'the scratch was mounted' True "$(head -n -1 said)"
-            expect 'mock was killed' 137 "$(tail -n1 said)"
-            await eval '! grep -qs " $PWD/root " /proc/[0-9]*/mountinfo'"#,
-        );
+    #[needs(Root, EL9_PYTHON, PACKAGES, Tool("rpm"), Tool("rpmbuild"), Tool("busybox"))]
+    fn kojis_buildroot_lasts_between_calls_and_a_killed_mocks_does_not(sh: &Shell) {
+        sh.passes(&format!(
+            r#"{UNPACK}
+            {MOCK}
+            koji() {{ for steps in init init,build-2; do mock $1 $steps keep_mounted=1; done; ls $1/root/srv; mock $1 clean keep_mounted=1; ls $1/root; }}
+            expect 'the first task' 'installed-1 installed-2 built-with-12 1 2' "$(koji task1)"
+            expect 'the next, in a buildroot of its own' 'built-with-12 1 2' "$(koji task2)"
+            expect 'a killed mock' 'True 137' "$(status mock killed init,kill)"
+            await eval '! grep -qs " $PWD/.*unladen-scratch" /proc/[0-9]*/mountinfo'"#
+        ));
+    }
+
+    #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
+    fn the_action_installs_once_and_the_next_runner_gets_that_from_the_cache(sh: &Shell) {
+        sh.passes(&format!(
+            r#"private /etc /var/cache; mount -t tmpfs none /opt; echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test
+            {ACTION_STEPS}
+            echo 1 >'a list'; mkdir -m 777 temp
+            export STEP_OPTIONS=--fast STEP_WEIGH=false STEP_SCRATCH=/ STEP_KEY_FILES=$'a list\n' STEP_SCRIPT='cat /opt/made >>seen'
+            export STEP_SETUP=$'echo \'installing\' >&2\nsudo cp "a list" /opt/made' GITHUB_OUTPUT=outputs
+            runner() {{
+                rm -rf /var/cache/unladen outputs; ordinary bash -eo pipefail key-step
+                STEP_CACHE=$PWD/temp/$(sed -n 's/^key=//p' outputs) ordinary bash -eo pipefail step 2>&1 | grep -cx installing || :
+            }}
+            expect 'how often two runners install' '1 0' "$(runner; runner)"
+            echo 2 >'a list'
+            expect 'with another list' 1 "$(runner)"
+            expect 'with another toolchain' 1 "$(PATH=/python:$PATH runner)"
+            expect 'what the steps saw' '1 1 2 2' "$(cat seen; ls /opt)""#
+        ));
     }
 
     #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
@@ -57,7 +84,7 @@ cases! {
                 {ODD_ENVIRONMENT}
                 cp $PROJECT/integrations/debian/unladen-as-me .
                 expect 'through unladen-as-me' "$whole" "$(ordinary "${{odd[@]}}" ./unladen-as-me bash -c "$show")"
-                $PEERS/pip/bin/python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["runs"]["steps"][0]["run"])' <$PROJECT/integrations/github/action.yml >step
+                {ACTION_STEPS}
                 export GITHUB_STEP_SUMMARY=summary STEP_OPTIONS=--fast STEP_SCRIPT=$show
                 for weigh in false true; do
                     expect "through the action with weigh=$weigh" "$whole" "$(STEP_WEIGH=$weigh ordinary "${{odd[@]}}" bash -eo pipefail step)"
@@ -144,11 +171,11 @@ END
     #[needs(SCHEMAS, Root, PRIVATE_ETC, Tool("sudo"))]
     fn the_github_action_fits_its_schema_and_its_step_keeps_sudo_and_writes_the_summary(sh: &Shell) {
         sh.passes(
-            r#"here=$PROJECT/integrations/github
+            &format!(r#"here=$PROJECT/integrations/github
             private /etc
             echo 'nobody ALL = NOPASSWD: ALL' >/etc/sudoers.d/test
-            for pair in actions:action workflows:workflow; do $PEERS/pip/bin/check-jsonschema -q --builtin-schema vendor.github-${pair%:*} $here/${pair#*:}.yml; done
-            $PEERS/pip/bin/python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["runs"]["steps"][0]["run"])' <$here/action.yml >step
+            for pair in actions:action workflows:workflow; do $PEERS/pip/bin/check-jsonschema -q --builtin-schema vendor.github-${{pair%:*}} $here/${{pair#*:}}.yml; done
+            {ACTION_STEPS}
             echo earlier >summary
             export GITHUB_STEP_SUMMARY=$PWD/summary STEP_OPTIONS='--fast --quiet' OWN=kept
             export STEP_SCRIPT='echo "user=$(id -un) sudo=$(sudo id -un) OWN=$OWN"; dd if=/dev/zero of=f count=1 conv=fsync; exit 3'
@@ -158,7 +185,7 @@ END
                 expect "its status is the step's" 3 "$(tail -n1 said)"
             done
             expect 'the summary keeps what it had' earlier "$(head -1 summary)"
-            expect 'and gains the report' 1 "$(grep -c -m1 'job took' summary)""#,
+            expect 'and gains the report' 1 "$(grep -c -m1 'job took' summary)""#),
         );
     }
 
