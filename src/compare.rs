@@ -160,7 +160,7 @@ fn summary(comparison: &Comparison) -> String {
             )
         }
         _ if !comparison.significant && comparison.planned_runs_seconds.len() < 5 => {
-            "no measurable difference, but so few runs can miss one; raise --runs".into()
+            "no measurable difference with so few runs; raise --runs".into()
         }
         _ if !comparison.significant => "no measurable difference".into(),
         gain if gain > 1.0 => format!("{gain:.2}× as fast with the plan, which saves {gap} a run"),

@@ -80,6 +80,12 @@ fn mount(options: MountOptions) -> anyhow::Result<()> {
         "{} has a scratch already; unmount that first, or add --over",
         path.display()
     );
+    let is_around_us = |top: PathBuf| std::env::current_dir().is_ok_and(|it| it.starts_with(top));
+    if path.canonicalize().is_ok_and(is_around_us) {
+        messages::notice(
+            "a process that is in the directory goes on writing to the real one until it enters it again",
+        );
+    }
     let (setup, layering) = options.setups.into_parts()?;
     let plan = Plan {
         scratch: vec![options.scratch],

@@ -27,12 +27,12 @@ pub struct SetupOptions {
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     max_age: Option<Duration>,
 
-    /// Where layers are kept [default: ~/.cache/unladen/layers]
+    /// Where layers are kept [default: unladen/layers in $XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR")]
     layers: Option<PathBuf>,
 
-    /// Keep no more layers than this, dropping the least recently used [default: 20G]
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    /// Drop the least recently used layers beyond this size, but none in use [default: 20G]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse_large)]
     layers_size: Option<u64>,
 
     /// Pull a missing layer from oci://HOST/NAME, or from oci+http://HOST/NAME without TLS

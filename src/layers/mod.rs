@@ -16,7 +16,7 @@ use crate::messages;
 
 #[derive(Args)]
 pub struct Options {
-    /// Where layers are kept [default: ~/.cache/unladen/layers]
+    /// Where layers are kept [default: unladen/layers in $XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR", global = true)]
     layers: Option<PathBuf>,
 
@@ -74,7 +74,7 @@ With no option it keeps to the default size, and removes what killed runs left."
         unused_for: Option<Duration>,
 
         /// The least recently used, until the rest are no larger than this
-        #[arg(long, value_parser = size::parse)]
+        #[arg(long, value_parser = size::parse_large)]
         size: Option<u64>,
     },
 
@@ -110,7 +110,7 @@ A layer is code that later jobs run, so import only what you trust.")]
         sources: Vec<PathBuf>,
 
         /// Keep no more layers than this, and refuse a larger one [default: 20G]
-        #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+        #[arg(long, value_name = "SIZE", value_parser = size::parse_large)]
         layers_size: Option<u64>,
     },
 }

@@ -69,7 +69,7 @@ pub fn import(store: &Store, sources: &[PathBuf], most_bytes: u64) -> anyhow::Re
             Error::new(format_args!("cannot import {}: {cause}", path.display()))
                 .way_out("give a whole file from unladen layers export, as the user who made it")
         })?;
-        let layer = store.publish(draft, &manifest)?;
+        let layer = store.publish(draft, &manifest, true)?;
         store.prune(Pruning { most_bytes: Some(most_bytes), ..Pruning::default() })?;
         messages::print(format_args!("imported layer {}\n", layer.manifest.key.short()))
     };

@@ -16,6 +16,16 @@ pub fn parse(text: &str) -> Result<u64> {
     })
 }
 
+/// For a size below which things are deleted, where `20` was surely meant as `20G`.
+pub fn parse_large(text: &str) -> Result<u64> {
+    match text.trim().parse() {
+        Ok(bytes @ 1..1_000_000u64) => {
+            Err(Error::new(format_args!("{bytes} has no unit")).way_out("write it like 20G"))
+        }
+        _ => parse(text),
+    }
+}
+
 /// Like [`show`], but never rounded.
 pub fn exact(bytes: u64) -> String {
     Some(show(bytes)).filter(|shown| parse(shown) == Ok(bytes)).unwrap_or_else(|| bytes.to_string())

@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Gid, Uid, getegid, geteuid, getgroups};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
@@ -76,6 +77,12 @@ impl User {
                 "run unladen as root, in a user namespace that maps this user if in any",
             )
     }
+}
+
+/// Replaces a leading `~`, which no shell has expanded in a plan file or after `=`.
+pub fn expand_home(path: &Path) -> PathBuf {
+    let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir());
+    in_home.map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
 /// Runs `work` with the rights of `user` alone, or with ours if there is none.

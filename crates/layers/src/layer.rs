@@ -160,6 +160,11 @@ impl Draft {
         fs::write(self.part(OUTDATED), what.to_string())
     }
 
+    /// Whether the set-up changed nothing at all.
+    pub fn is_empty(&self) -> bool {
+        read_json(&self.part(CHANGES)).is_ok_and(|changes: Changes| changes.files == 0)
+    }
+
     /// What was given to [`mark_outdated`](Self::mark_outdated).
     pub fn outdated_by(&self) -> Option<String> {
         fs::read_to_string(self.part(OUTDATED)).ok()

@@ -18,6 +18,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use unladen_host::user::expand_home;
 use unladen_host::{Context, Error, Result, refuse_if};
 use unladen_tree::unique_name;
 
@@ -70,7 +71,8 @@ impl Store {
     /// Finds and checks the store at `named`, or the default one. It need not exist yet.
     pub fn locate(named: Option<&Path>) -> Result<Self> {
         let path = named.map_or_else(place::default, |path| {
-            std::path::absolute(path).context(format_args!("--layers {:?}", path.display()))
+            std::path::absolute(expand_home(path))
+                .context(format_args!("--layers {:?}", path.display()))
         })?;
         place::check_private(&path)?;
         let store = Self { path: path.canonicalize().unwrap_or(path) };
@@ -210,16 +212,16 @@ impl Store {
         fs::remove_file(path).map(|()| file)
     }
 
-    /// Puts the rest of a completed draft on disk, and then makes it the layer of its key, unless it is
-    /// outdated.
-    pub fn publish(&self, mut draft: Draft, manifest: &Manifest) -> Result<Layer> {
+    /// Puts the rest of a completed draft on disk, and then makes it the layer of its key if `is_shared`.
+    /// Otherwise it goes once it is no longer in use.
+    pub fn publish(&self, mut draft: Draft, manifest: &Manifest, is_shared: bool) -> Result<Layer> {
         let mut publish = || {
             write_json(&draft.part(MANIFEST), manifest)?;
             let lock = draft.lock.as_ref().expect("a draft is published once").try_clone()?;
             flush_at(&draft.path)?;
             flush_at(&self.path.join("data"))?;
             let layer = Layer::read(draft.path.clone(), lock)?;
-            if draft.outdated_by().is_none() {
+            if is_shared {
                 let name = draft.path.file_name().unwrap_or_default();
                 symlink(Path::new("../data").join(name), draft.part("link"))?;
                 fs::rename(draft.part("link"), self.link(&manifest.key))?;

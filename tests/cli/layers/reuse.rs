@@ -167,11 +167,24 @@ END
             .says("a plan file cannot choose the registry");
     }
 
+    #[needs(Root, PYTHON)]
+    fn a_set_up_that_finds_its_work_done_is_asked_again(sh: &Shell) {
+        passes(sh, r#"touch s/installed s/other; export HOME=$PWD/home
+            try() { outcomes --scratch s --setup-cache '~/c' --setup '[ -e s/installed ] || touch s/installed' --key 1 --setup 'touch s/next' --key 1 -- test -e s/installed; }
+            try >/dev/null
+            expect 'the layer above is still good' reused "$(try | tail -n1)"
+            rm s/installed; try >/dev/null
+            expect 'once it has had to install' 'reused reused' "$(try)"
+            expect 'a tilde is the home' c "$(ls home)""#)
+            .says("it changed nothing");
+    }
+
     fn a_set_up_with_a_part_missing_is_refused(sh: &Shell) {
         sh.refuses("unladen run --scratch . --setup true").says("has no key").says("--key-file");
         sh.refuses("unladen run --scratch . --key 1 --setup true").says("move it after");
         sh.refuses("unladen run --scratch . --setup '' --key 1").says("has no command");
         sh.refuses("unladen run --setup true --key 1").says("add --scratch");
+        sh.refuses("unladen run --layers-size 20").says("has no unit");
         sh.refuses("unladen run --push").says("add --registry");
     }
 

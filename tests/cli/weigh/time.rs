@@ -82,6 +82,20 @@ cases! {
         assert!(sh.json("checkup")["findings"].to_string().contains("docker run --cpus"));
     }
 
+    #[needs(crate::harness::Need::Root, Tool("dpkg"), Tool("python3"))]
+    fn the_line_for_an_installation_works_as_it_is_pasted(sh: &Shell) {
+        crate::layers::passes(sh, r#"mkdir -p p/{DEBIAN,srv} root/var/lib/dpkg/{info,updates}; cp -a root clean; (cd p/srv; seq 3000 | xargs touch)
+            printf '%s\n' 'Package: tiny' 'Version: 1' 'Architecture: all' 'Maintainer: -' 'Description: -' >p/DEBIAN/control
+            dpkg-deb -b p tiny.deb >/dev/null
+            printf '#!/bin/sh\n[ -d root/srv ] || dpkg --root root --log /dev/null -i tiny.deb >&2\n' >job; chmod +x job
+            unladen weigh --command-lines --json report -- ./job
+            line=$(python3 -c 'import json; print(*[f["remedy"] for f in json.load(open("report"))["findings"] if f["kind"] == "setup"])')
+            rm -r root; mv clean root
+            eval "$line" >&2
+            expect 'how often the second run installs' 0 "$(eval "$line" 2>&1 | grep -c Unpacking || :)""#)
+            .says("set-up 1 runs");
+    }
+
     #[needs(Tool("cc"), Tool("make"), Tool("dpkg"))]
     fn the_readmes_job_fits_on_one_screen(sh: &Shell) {
         sh.passes(

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
+use unladen_host::user::expand_home;
 use unladen_host::{Context, Error, Result};
 
 use crate::plan::{Plan, Scratch};
@@ -25,6 +26,8 @@ pub(super) fn resolve(plan: &Plan, obstacles: &mut Vec<Error>) -> Plan {
     plan.scratch.sort_by(|a, b| a.path.cmp(&b.path));
     plan.keep.retain_mut(|path| sound(kept(path, &plan.scratch).map(|found| *path = found)));
     plan.keep_flush.retain_mut(|path| sound(future(path).map(|found| *path = found)));
+    let key_files = plan.setup.iter_mut().flat_map(|setup| &mut setup.key_file);
+    key_files.chain(&mut plan.layering.setup_cache).for_each(|path| *path = expand_home(path));
     plan.layering.setup_cache.retain_mut(|path| sound(future(path).map(|found| *path = found)));
     // Sorted, a path comes just before those inside it, which keeping it covers.
     plan.keep.sort();

@@ -62,7 +62,7 @@ const KEYS: [(&str, Setter<Plan>); 25] = [
     }),
     ("layers", |plan, value| set(&mut plan.layering.layers, Ok(Some(word(value)?.into())))),
     ("layers-size", |plan, value| {
-        set(&mut plan.layering.layers_size, size::parse(&word(value)?).map(Some))
+        set(&mut plan.layering.layers_size, size::parse_large(&word(value)?).map(Some))
     }),
     ("registry", |plan, value| set(&mut plan.layering.registry, word(value)?.parse().map(Some))),
     ("push", |plan, value| set(&mut plan.layering.push, switch(value))),
@@ -143,7 +143,8 @@ fn lines(options: &[(&str, Option<OsString>)]) -> Result<String> {
 /// Fails with the number of the line at fault.
 fn parse(bytes: &[u8]) -> Result<Plan, (usize, Error)> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = &*text;
+    // The library would keep each CR of a set-up that has several lines, and a shell trips on them.
+    let text = &*text.replace("\r\n", "\n");
     let line_at = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
     if is_malformed {
         let line = line_at(text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
@@ -330,6 +331,12 @@ run = "dependencies"
              --layers-size=5G --registry=oci://host/name --push --setup=base --key=1 \
              --setup=dependencies --key-file=a --key-file=b --key-from=resolve"
         );
+    }
+
+    #[test]
+    fn a_set_up_of_several_lines_has_no_carriage_returns() {
+        let plan = parse(b"[[setup]]\r\nrun = '''\r\none\r\ntwo\r\n'''").unwrap();
+        assert_eq!(plan.setup[0].command, "one\ntwo\n");
     }
 
     #[test]

@@ -78,6 +78,8 @@ impl Commands<'_> {
             .tell
             .iter()
             .for_each(|tell| ended.notices.iter().for_each(|notice| tell(notice)));
+        let as_user =
+            self.settings.setup_user().map_or("", |_| ", and is not root without --setup-as-root");
         match ended.errors.first() {
             Some(error) => {
                 Err(error).context(format_args!("{what} saved nothing, so the job did not start"))
@@ -85,8 +87,7 @@ impl Commands<'_> {
             None => {
                 Err(Error::new(format_args!("{what} failed ({status}), so the job did not start"))
                     .way_out(
-                        "note that it can write only to the scratch, /tmp and each --setup-cache",
-                    ))
+    format_args!("if it was refused a write: it can write only to the scratch, /tmp and each --setup-cache{as_user}")                    ))
             }
         }
     }

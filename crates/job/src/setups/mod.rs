@@ -57,6 +57,8 @@ struct Provider<'a> {
     store: Store,
     /// Forgotten once it has failed, so that it is waited for once at most.
     registry: Option<&'a Repository>,
+    /// The numbers of the set-ups whose layers are for this job alone.
+    unshared: Vec<usize>,
     provided: Provided,
 }
 
@@ -74,14 +76,21 @@ pub(crate) fn provide(settings: &Settings, launcher: Launcher) -> Result<Provide
     provided.scratch.layer_store = Some(store.path().into());
     prepare_directories(settings, store.path())?;
     let registry = settings.layering.registry.as_ref();
-    let mut provider = Provider { settings, launcher, store, registry, provided };
+    let mut provider =
+        Provider { settings, launcher, store, registry, unshared: Vec::new(), provided };
     for (number, setup) in (1..).zip(&settings.setups) {
         provider.provide(number, setup)?;
     }
-    let Provider { store, registry, mut provided, .. } = provider;
+    if settings.layering.push && provider.registry.is_none() {
+        provider.notice("nothing is pushed, since the registry cannot be reached".into());
+    }
+    let Provider { store, registry, unshared, mut provided, .. } = provider;
     if let Some(registry) = registry.filter(|_| settings.layering.push) {
         let made = provided.uses.iter().map(|used| !used.reused);
-        let layers = Vec::from_iter(provided.scratch.layers.iter().map(Rc::as_ref).zip(made));
+        let layers = (1..).zip(provided.scratch.layers.iter().map(Rc::as_ref).zip(made));
+        let layers = Vec::from_iter(
+            layers.filter(|(number, _)| !unshared.contains(number)).map(|(_, layer)| layer),
+        );
         provided.push = Some(Push::start(registry, &store, &layers)?);
     }
     Ok(provided)
@@ -91,6 +100,10 @@ pub(crate) fn provide(settings: &Settings, launcher: Launcher) -> Result<Provide
 pub(crate) fn check(settings: &Settings) -> Result<()> {
     if settings.setups.is_empty() {
         return Ok(());
+    }
+    // A later set-up's may be in a layer.
+    for path in &settings.setups[0].key_file {
+        path.metadata().context(format_args!("cannot read --key-file {}", path.display()))?;
     }
     refuse_hidden(settings, Store::locate(settings.layering.layers.as_deref())?.path())
 }
@@ -227,14 +240,28 @@ impl Provider<'_> {
         if let Some(name) = now.differences(&origin).first() {
             draft.mark_outdated(name).context("cannot save a layer")?;
         }
-        if let Some(what) = draft.outdated_by() {
-            self.notice(format!(
-                "only this job gets the layer of set-up {number}, since {what} changed while it ran"
-            ));
-            self.registry = None;
+        let mut manifest = Manifest::new(wanted.key.clone(), wanted.parent, draft.started, origin);
+        let has_files =
+            |path: &&Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        let doubt = match draft.outdated_by() {
+            Some(what) => Some(format!("{what} changed while it ran")),
+            // It found its work done, and a layer would not notice when that is undone.
+            None if draft.is_empty() && wanted.scratch.iter().any(has_files) => {
+                // One empty layer is as good as another, for those that are made on it.
+                manifest.id = "empty".into();
+                Some("it changed nothing in a directory that has files already".into())
+            }
+            None => None,
+        };
+        if let Some(doubt) = &doubt {
+            self.notice(format!("set-up {number} will run again next time, since {doubt}"));
+            self.unshared.push(number);
         }
-        let manifest = Manifest::new(wanted.key.clone(), wanted.parent, draft.started, origin);
-        self.store.publish(Rc::into_inner(draft).expect("the set-up has ended"), &manifest)
+        self.store.publish(
+            Rc::into_inner(draft).expect("the set-up has ended"),
+            &manifest,
+            doubt.is_none(),
+        )
     }
 
     fn prune(&mut self) {

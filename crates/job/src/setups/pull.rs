@@ -64,7 +64,7 @@ pub(super) fn pull(
             refuse_if(manifest.key != *wanted.key, "its layer has another key")
                 .map_err(own_fault)?;
             let manifest = Manifest { origin: Some(origin.clone()), ..*manifest };
-            let layer = store.publish(draft, &manifest).map_err(own_fault)?;
+            let layer = store.publish(draft, &manifest, true).map_err(own_fault)?;
             Ok(wanted.check(&layer).map(|()| layer).map_err(Some))
         }
         Message::TooOld => Ok(Err(Some(Miss::TooOld(wanted.max_age)))),

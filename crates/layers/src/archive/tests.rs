@@ -37,7 +37,7 @@ fn layer(store: &Store, make: impl FnOnce(&Path)) -> Layer {
     make(&draft.part("files"));
     draft.complete(writer, vec!["/gone".into()]).unwrap();
     draft.record_covered(&[]).unwrap();
-    store.publish(draft, &manifest()).unwrap()
+    store.publish(draft, &manifest(), true).unwrap()
 }
 
 fn packed(layer: &Layer) -> Vec<u8> {
@@ -85,7 +85,7 @@ fn a_layer_comes_back_whole_and_without_its_command() {
 
     let draft = store.draft().unwrap();
     let manifest = unpack(&bytes[..], &draft, 1 << 20).unwrap();
-    let copy = store.publish(draft, &manifest).unwrap();
+    let copy = store.publish(draft, &manifest, true).unwrap();
     assert_eq!(description(&copy), description(&original));
     assert!(copy.changes.deleted().eq([Path::new("/gone")]) && copy.links().unwrap().len() == 1);
     let mut data = [0; 4];

@@ -59,8 +59,8 @@ fn root_of(path: &str) -> Option<PathBuf> {
 
 const MOST_INSTALLATIONS: usize = 200;
 
-const NOTE: &str = "take the installing out of the job, and give the key all that it reads; what the job \
-                    writes in that directory is thrown away, unless --keep names it";
+const NOTE: &str = "move the installing out of the job, and remove what it has installed; \
+                    --command-lines fills in the words that are left out";
 
 #[derive(Default)]
 pub(super) struct Setups {

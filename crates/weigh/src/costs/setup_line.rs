@@ -82,13 +82,19 @@ impl Installation {
     pub fn line(&self, job: &Job<'_>) -> Option<String> {
         let is_system = SYSTEM_INSTALLERS.contains(&&*self.name);
         let directory = match self.root.as_deref() {
-            Some(root) if root.parent().is_none() => root.into(),
-            Some(root) => job.host.lasting_directory(root)?,
+            // Its project holds the job's results too.
+            Some(root) if self.name == "npm" => root.join("node_modules"),
+            Some(root) => root.into(),
             None if self.is_in_chroot => return None,
             None => PathBuf::from(if is_system { "/" } else { "." }),
         };
+        let lasting = job.host.lasting_directory(&directory).filter(|_| directory.is_absolute());
+        let is_new = lasting.as_ref().is_some_and(|lasting| *lasting != directory);
         let plan = Plan {
-            scratch: vec![Scratch { path: directory.clone(), ..Scratch::default() }],
+            scratch: vec![Scratch {
+                path: lasting.unwrap_or(directory.clone()),
+                ..Scratch::default()
+            }],
             ..Plan::default()
         };
         let start = match (job.host.allows(&plan), job.user) {
@@ -100,21 +106,34 @@ impl Installation {
         let as_root =
             if self.is_under_sudo && start.contains("--user") { " --setup-as-root" } else { "" };
         let scratch = quoted(&directory);
+        let start = if is_new { format!("mkdir -p {scratch} && {start}") } else { start };
+        let cache = if self.name == "npm" { " --setup-cache ~/.npm" } else { "" };
         Some(format!(
-            "{start}{as_root} --scratch {scratch} --setup {} {} -- {}",
-            self.command(job)?,
+            "{start}{as_root} --scratch {scratch}{cache} --setup {} {} -- {}",
+            self.command(job, is_new)?,
             self.key(),
             job.line
         ))
     }
 
     /// What is left out stops a shell that is given the line as it is.
-    fn command(&self, job: &Job<'_>) -> Option<String> {
+    fn command(&self, job: &Job<'_>, has_new_root: bool) -> Option<String> {
         let shown = if job.records_arguments { self.words.len() } else { self.safe };
         let mut script = shell::line(self.words.get(..shown).filter(|words| !words.is_empty())?);
-        if let Some(root) = self.root.as_deref().filter(|_| self.is_in_chroot) {
-            script = format!("chroot {} {script}", quoted(root));
-        }
+        let root = self.root.as_deref().map(quoted);
+        let chroot =
+            root.as_ref().filter(|_| self.is_in_chroot).map(|root| format!("chroot {root} "));
+        let chroot = chroot.unwrap_or_default();
+        let first = match (&*self.name, root) {
+            ("apt" | "apt-get", _) if !self.label.ends_with("update") => {
+                format!("{chroot}apt-get update && ")
+            }
+            (name, Some(root)) if name.starts_with("pip") && has_new_root => {
+                format!("python3 -m venv {root} && ")
+            }
+            _ => String::new(),
+        };
+        script = format!("{first}{chroot}{script}");
         Some(match shown < self.words.len() {
             true => format!(r#"{}" ${{PACKAGES?}}""#, shell::quote(script.as_bytes())),
             false => shell::quote(script.as_bytes()),

@@ -172,7 +172,7 @@ fn the_outermost_installer_pays_for_all_that_it_starts() {
     assert_eq!(
         told.of("setup"),
         [
-            r#"apt-get 3 saves 3: unladen run --scratch / --setup 'apt-get -y install'" ${PACKAGES?}" --key 1 -- ./job"#
+            r#"apt-get 3 saves 3: unladen run --scratch / --setup 'apt-get update && apt-get -y install'" ${PACKAGES?}" --key 1 -- ./job"#
         ]
     );
     assert_eq!(told.of("trigger"), ["mandb 1 saves 1: rm -f /var/lib/man-db/auto-update"]);
@@ -185,7 +185,11 @@ fn the_outermost_installer_pays_for_all_that_it_starts() {
 #[test]
 fn a_set_up_is_keyed_by_its_list_and_shows_no_other_argument() {
     for (line, written, options) in [
-        ("npm ci", "/app/node_modules/a/b", "/app --setup 'npm ci' --key-file package-lock.json"),
+        (
+            "npm ci",
+            "/app/node_modules/a/b",
+            "/app/node_modules --setup-cache ~/.npm --setup 'npm ci' --key-file package-lock.json",
+        ),
         (
             "pip install -r requirements.txt --index-url=secret",
             "/w/venv/lib/python3.11/site-packages/a.py",

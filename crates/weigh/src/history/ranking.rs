@@ -167,9 +167,7 @@ impl Ranking {
 /// A job's line means nothing to the other jobs, and the first release recorded all of it.
 fn without_job(kind: &str, remedy: String) -> Option<String> {
     match remedy.split_once(" -- ") {
-        Some((plan, _)) if plan.trim_start_matches("sudo ").starts_with("unladen run ") => {
-            Some(format!("{plan} -- COMMAND"))
-        }
+        Some((plan, _)) if plan.contains("unladen run ") => Some(format!("{plan} -- COMMAND")),
         _ if kind == crate::costs::wrapper::KIND
             && !remedy.starts_with("sudo unladen rootwrap ") =>
         {
