@@ -21,12 +21,13 @@ import page
 import quotas
 import reports
 import routers
+import setups
 import weighing
 import wrappers
 from workloads import PROJECT
 
 JOBS = jobs.JOBS | flushes.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
-JOBS |= wrappers.JOBS | routers.JOBS | quotas.JOBS
+JOBS |= setups.JOBS | wrappers.JOBS | routers.JOBS | quotas.JOBS
 GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
 
 

@@ -9,13 +9,13 @@ use crate::sweeps::GUEST;
 const COMMANDS: &str = r#"unladen generate man man; commands=$(ls man | sed 's/\.1$//; s/-/ /g' | grep -vxE 'unladen( disk| rootwrap| generate| layers| scratch)?')"#;
 
 cases! {
-    #[needs(Root, PRIVATE_ETC, Tool("make"), Tool("nbdinfo"), Tool("sudo"), Tool("iptables-restore"))]
+    #[needs(Root, PRIVATE_ETC, Tool("make"), Tool("nbdinfo"), Tool("sudo"), Tool("iptables-restore"), Tool("python3"))]
     fn the_examples_work(sh: &Shell) {
         sh.prints(
             r#"for page in $(cd $PROJECT; grep -l '^```sh' README.md docs/*.md | grep -v attach.md); do
                 mkdir -p pages/$page; (cd pages/$page; unshare --mount --net $FIXTURES/run-examples $PROJECT/$page >&2); basename $page .md
             done"#,
-            "README compare disk doctor flushes history report rootwrap-service rootwrap run scratch weigh",
+            "README compare disk doctor flushes history layers report rootwrap-service rootwrap run scratch weigh",
         );
     }
 
