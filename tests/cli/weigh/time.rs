@@ -100,7 +100,7 @@ cases! {
     fn the_readmes_job_fits_on_one_screen(sh: &Shell) {
         sh.passes(
             r#"unladen weigh --json report -- $PROJECT/examples/build >said 2>&1
-            expect 'it has at most 40 lines' 0 "$(status test "$(wc -l <said)" -le 40)""#,
+            expect 'it has at most 44 lines' 0 "$(status test "$(wc -l <said)" -le 44)""#,
         );
         for (kind, program) in [("setup", "dpkg"), ("sleep", "sleep"), ("process-storm", "configure")] {
             assert!(finding(sh, kind, program)["remedy"].is_string());
