@@ -69,11 +69,12 @@ impl Remote {
         Ok(())
     }
 
+    /// Without `discard` the server would keep the blocks of every file that the job deletes.
     pub fn mount_options(&self) -> String {
         match self.filesystem {
             // Copies of one base image have one UUID.
-            "xfs" => "nouuid".into(),
-            _ => format!("{},errors=remount-ro", image::MOUNT_OPTIONS),
+            "xfs" => "nouuid,discard".into(),
+            _ => format!("{},errors=remount-ro,discard", image::MOUNT_OPTIONS),
         }
     }
 }

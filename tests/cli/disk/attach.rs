@@ -134,6 +134,18 @@ cases! {
     }
 
     #[needs(GUEST, EXT4)]
+    fn a_scratch_gives_the_blocks_of_deleted_files_back(sh: &Shell) {
+        sh.passes(&in_guest(
+            r#"mount -t tmpfs top /mnt; cd /mnt; mkdir w
+            serve --size 256M --temporary
+            job='for n in 1 2 3; do dd if=/dev/urandom of=w/$n bs=1M count=16 oflag=direct status=none; done
+                stored() { unladen disk list --json - | grep stored_bytes | head -n1 | tr -dc 0-9; }
+                test $(stored) -gt 40000000; rm w/?; until [ $(stored) -lt 8000000 ]; do sleep 0.1; done'
+            timeout 60 unladen run --scratch "w,store=$uri" -- sh -ec "$job""#,
+        ));
+    }
+
+    #[needs(GUEST, EXT4)]
     fn a_scratch_keeps_results_without_privilege_and_leaves_nothing(sh: &Shell) {
         sh.passes(
             &in_guest(r#"mount -t tmpfs top /mnt
