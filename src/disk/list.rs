@@ -33,7 +33,9 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    let output = options.json.as_deref().map(Output::reserve).transpose()?;
+    // An export's name is the key to its disk.
+    let output =
+        options.json.as_deref().map(|path| Output::reserve(path)?.private()).transpose()?;
     let wanted = options.server.or(options.unix).or(options.port.map(|port| port.to_string()));
     let mut servers = Vec::new();
     for answer in unladen_endpoint::discovery::live_servers()? {

@@ -24,11 +24,11 @@ Examples:
   unladen disk serve --base root.img --temporary --tls-certificates pki --tls-verify-peer -i 0.0.0.0
 
 It stays in the foreground, and listens on port 10809 of loopback unless told otherwise.")]
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
 
     /// Run an NBD server from one of nbdkit's command lines
     #[command(args_override_self = true, infer_long_args = true, after_help = nbdkit::HELP)]
-    Nbdkit(nbdkit::Options),
+    Nbdkit(Box<nbdkit::Options>),
 
     /// Make a server's disk a block device, and print its path
     #[command(after_help = "\

@@ -23,7 +23,7 @@ Plugins and filters:
   --filter=limit [limit=N]
 
 Anything else is refused. As nbdkit does, it goes into the background without -f, --run or \
---exit-with-parent. Unlike nbdkit, it listens only on loopback unless told otherwise.";
+--exit-with-parent. Unlike nbdkit, it takes only its own user and root, on loopback, unless told otherwise.";
 
 #[derive(Args)]
 pub struct Options {
@@ -229,5 +229,6 @@ fn limit(parameters: &mut Parameters, config: &mut Config) -> Result<()> {
         .ok()
         .with_context(|| format!("limit={text} is not a count; write it like limit=10"))?;
     config.access.max_connections = Some(most).filter(|&most| most > 0);
+    config.access.tenant_connections = config.access.max_connections;
     Ok(())
 }

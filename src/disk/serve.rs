@@ -56,7 +56,7 @@ pub struct Options {
     #[arg(long, value_name = "IMAGE")]
     base: Option<PathBuf>,
 
-    /// The most bytes stored in all [default: for the memory store, 60% of memory]
+    /// The most bytes stored in all [default: 60% of memory, or 80% of the room in --dir]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
     quota: Option<u64>,
 
@@ -71,6 +71,14 @@ pub struct Options {
     /// The most connections past their handshake [default: 4096]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_connections: Option<usize>,
+
+    /// The most temporary disks of one tenant [default: three quarters of --max-disks]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    tenant_disks: Option<usize>,
+
+    /// The most connections of one tenant [default: three quarters of --max-connections]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    tenant_connections: Option<usize>,
 
     /// How long a client may take over its handshake [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = unladen_host::duration::parse, help_heading = "Limits")]
@@ -130,6 +138,8 @@ impl Options {
         storage.quota = self.quota;
         storage.tenant_quota = self.tenant_quota;
         storage.max_disks = self.max_disks;
+        storage.tenant_disks = self.tenant_disks;
+        access.tenant_connections = self.tenant_connections;
         access.max_connections = self.max_connections;
         access.handshake_timeout = self.handshake_timeout;
         operation.log = self.log;

@@ -25,7 +25,7 @@ pub struct ServerOptions {
     #[arg(short, long, help_heading = "Access")]
     port: Option<u16>,
 
-    /// Take TCP clients only from these networks
+    /// Take TCP clients from these networks [default: our own user and root, on loopback]
     #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = "Access")]
     allow: Vec<Network>,
 

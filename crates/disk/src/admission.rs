@@ -14,6 +14,7 @@ use unladen_host::sync::{Lock, wait};
 use unladen_nbd::{Claim, Refusal};
 
 use crate::counters::Counters;
+use crate::disks::Client;
 
 /// No handshake makes way before this, so that a rush of sound clients all get in.
 const PROTECTED_FOR: Duration = Duration::from_millis(500);
@@ -21,6 +22,7 @@ const SUPERSEDED_END_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Connections {
     most_admitted: usize,
+    most_of_tenant: usize,
     most_greeting: usize,
     table: Mutex<Table>,
     departure: Condvar,
@@ -43,6 +45,8 @@ struct Entry {
     since: Instant,
     is_dismissed: Arc<AtomicBool>,
     claim: Option<Claim>,
+    /// Known once it is admitted.
+    tenant: Option<Client>,
 }
 
 /// One connection's place.
@@ -75,9 +79,9 @@ pub struct Snapshot {
 }
 
 impl Connections {
-    pub fn new(most_admitted: usize, most_greeting: usize) -> Self {
+    pub fn new(most_admitted: usize, most_of_tenant: usize, most_greeting: usize) -> Self {
         let (table, departure, refusals) = Default::default();
-        Self { most_admitted, most_greeting, table, departure, refusals }
+        Self { most_admitted, most_of_tenant, most_greeting, table, departure, refusals }
     }
 
     pub fn has_room_to_greet(&self) -> bool {
@@ -107,6 +111,7 @@ impl Connections {
             since: Instant::now(),
             is_dismissed: admitted.is_dismissed.clone(),
             claim: None,
+            tenant: None,
         };
         table.greeting.insert(number, entry);
         admitted
@@ -142,7 +147,7 @@ impl Connections {
 
 impl Admitted {
     /// Gives up the handshake's place for a lasting one, once those that `claim` replaces have gone.
-    pub fn admit(&self, claim: Option<Claim>) -> Result<(), Refusal> {
+    pub fn admit(&self, tenant: &Client, claim: Option<Claim>) -> Result<(), Refusal> {
         let mut table = self.connections.table.locked();
         let most = self.connections.most_admitted;
         let deadline = Instant::now() + SUPERSEDED_END_WITHIN;
@@ -156,7 +161,17 @@ impl Admitted {
         if table.admitted.len() >= most {
             return Err(Refusal::Policy(format!("the server has its --max-connections of {most}")));
         }
-        let entry = table.greeting.remove(&self.number).map(|entry| Entry { claim, ..entry });
+        let share = self.connections.most_of_tenant;
+        let tenant = Some(tenant.clone());
+        if table.admitted.len() >= share
+            && table.admitted.values().filter(|it| it.tenant == tenant).count() >= share
+        {
+            return Err(Refusal::Policy(format!(
+                "this tenant has its --tenant-connections of {share}"
+            )));
+        }
+        let entry =
+            table.greeting.remove(&self.number).map(|entry| Entry { claim, tenant, ..entry });
         table.admitted.extend(entry.map(|entry| (self.number, entry)));
         Ok(())
     }

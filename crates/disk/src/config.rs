@@ -34,6 +34,7 @@ pub struct Storage {
     pub quota: Option<u64>,
     pub tenant_quota: Option<u64>,
     pub max_disks: Option<usize>,
+    pub tenant_disks: Option<usize>,
     pub flush: Option<Flush>,
     pub readonly: bool,
     /// Clients are not offered FUA, and so send flushes.
@@ -54,6 +55,7 @@ pub struct Access {
     pub tls_certificates: Option<PathBuf>,
     pub tls_verify_peer: bool,
     pub max_connections: Option<usize>,
+    pub tenant_connections: Option<usize>,
     pub handshake_timeout: Option<Duration>,
     /// Structured replies are refused.
     pub only_simple_replies: bool,
@@ -159,6 +161,12 @@ const LARGEST_DISK: u64 = i64::MAX as u64;
 const SMALLEST_RAM: u64 = 1 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
+/// How many of `most` disks or connections one tenant may have by default. A limit of a few is
+/// meant for one client, which must be able to reach it.
+pub(crate) fn tenants_share(most: usize) -> usize {
+    if most < 16 { most } else { most - most / 4 }
+}
+
 impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         self.storage.check()?;
@@ -220,6 +228,8 @@ impl Storage {
             (self.grace.is_some() && !is_temporary, "--grace needs --temporary"),
             (self.grace > Some(LONGEST_WAIT), "--grace must be at most 30 days"),
             (self.max_disks.is_some() && !is_temporary, "--max-disks needs --temporary"),
+            (self.tenant_disks.is_some() && !is_temporary, "--tenant-disks needs --temporary"),
+            (self.tenant_disks == Some(0), "--tenant-disks must be at least 1"),
             (self.max_disks == Some(0), "--max-disks must be at least 1"),
             (
                 self.tenant_quota.is_some() && !is_temporary,
@@ -251,6 +261,7 @@ impl Access {
                 self.tls_verify_peer && self.tls == Some(Tls::Off),
                 "--tls-verify-peer needs TLS; use --tls=require",
             ),
+            (self.tenant_connections == Some(0), "--tenant-connections must be at least 1"),
             (self.max_connections == Some(0), "--max-connections must be at least 1"),
             (
                 self.handshake_timeout.is_some_and(is_unusable),
@@ -268,7 +279,8 @@ impl Access {
         })
     }
 
-    /// Whether the server may listen beyond loopback.
+    /// Whether the operator has said who may connect over TCP. Otherwise that is our own user and root,
+    /// on loopback.
     pub(crate) fn is_guarded(&self) -> bool {
         !self.allow.is_empty() || (self.tls_verify_peer && self.tls() == Tls::Required)
     }

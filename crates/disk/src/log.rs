@@ -3,16 +3,16 @@
 //! A connection formats its own lines and hands them over in batches. One thread writes them, so a
 //! slow log delays no request.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use unladen_host::sync::{Lock, wait};
-use unladen_nbd::{Command, Errno, Export, Extent, LARGEST_PAYLOAD, Request};
+use unladen_nbd::{ADVERTISED_PAYLOAD, Command, Errno, Export, Extent, Request};
 
 use crate::disks::Lease;
 use crate::notices::Notices;
@@ -38,12 +38,21 @@ struct Backlog {
 }
 
 impl Log {
-    /// `-` is standard error. A new file is private, because an export's name is the key to its disk.
+    /// `-` is standard error. The file is made private, because an export's name is the key to its disk.
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = match path == "-" {
             true => io::stderr().as_fd().try_clone_to_owned()?.into(),
             false => File::options().append(true).create(true).mode(0o600).open(path)?,
         };
+        let metadata = file.metadata()?;
+        let is_stream = path == "-" || path.starts_with("/dev") && !path.starts_with("/dev/shm");
+        if metadata.is_file() && !is_stream && metadata.mode() & 0o077 != 0 {
+            file.set_permissions(Permissions::from_mode(0o600)).map_err(|_| {
+                io::Error::other(
+                    "others can read it, and it is not ours to make private; name a new file",
+                )
+            })?;
+        }
         let mut ready = Vec::new();
         Clock::default().stamp(now(), &mut ready);
         // nbdkit's number for a server whose requests run in parallel.
@@ -172,7 +181,7 @@ impl<'a> Journal<'a> {
             .unwrap_or_default();
         journal.event(&format!(
             "Connect export={} tls={tls} size={size:#x} minsize=0x1 prefsize={preferred_block:#x} \
-             maxsize={LARGEST_PAYLOAD:#x} write={write} flush=1 rotational=0 trim={write} \
+             maxsize={ADVERTISED_PAYLOAD:#x} write={write} flush=1 rotational=0 trim={write} \
              zero={zero} fua={fua} extents=1 cache=2 fast_zero={write} disk={disk}{grace}",
             quoted(name)
         ));

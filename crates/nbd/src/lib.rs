@@ -22,6 +22,6 @@ pub use claim::Claim;
 pub use export::{Export, Exports, Refusal};
 pub use fault::{Errno, Fault};
 pub use handshake::{GREETING, Handshake, Policy, Step, Tls};
-pub use limits::{LARGEST_PAYLOAD, LONGEST_STRING, Violation};
+pub use limits::{ADVERTISED_PAYLOAD, LARGEST_PAYLOAD, LONGEST_STRING, Violation};
 pub use reply::{Extent, Header};
 pub use request::{Command, Request, Session, Style};

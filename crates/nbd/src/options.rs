@@ -1,7 +1,7 @@
 //! The payloads of options, and the replies to them.
 
 use crate::export::{Export, Refusal};
-use crate::limits::{LARGEST_PAYLOAD, LONGEST_STRING};
+use crate::limits::{ADVERTISED_PAYLOAD, LONGEST_STRING};
 use crate::request::Style;
 use crate::wire::{ALLOCATION, Fields, answer, clipped, info, magic};
 
@@ -64,7 +64,7 @@ impl<'a> InfoRequest<'a> {
         let size = export.size.to_be_bytes();
         let flags = export.flags(style).to_be_bytes();
         replies.push(answer::INFO, &[&info::EXPORT.to_be_bytes(), &size, &flags]);
-        let blocks = [1, export.preferred_block, LARGEST_PAYLOAD as u32].map(u32::to_be_bytes);
+        let blocks = [1, export.preferred_block, ADVERTISED_PAYLOAD as u32].map(u32::to_be_bytes);
         for (kind, content) in [
             (info::NAME, self.name.as_bytes()),
             (info::DESCRIPTION, clipped(&export.description)),

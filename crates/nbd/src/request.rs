@@ -105,7 +105,7 @@ impl Session {
         if magic != if is_extended { magic::EXTENDED_REQUEST } else { magic::REQUEST } {
             Err(Violation("a request lacks its magic number"))
         } else if request.payload > LARGEST_PAYLOAD {
-            Err(Violation("a request carries more than 32 MiB"))
+            Err(Violation("a request carries more than 64 MiB"))
         } else {
             Ok(Some(request))
         }
@@ -168,7 +168,7 @@ impl Session {
             Command::Read { .. } if request.length > LARGEST_PAYLOAD => {
                 let errno =
                     if self.style == Style::Simple { Errno::Invalid } else { Errno::TooBig };
-                refuse(errno, "a read has at most 32 MiB")
+                refuse(errno, "a read has at most 64 MiB")
             }
             _ => Ok(()),
         }

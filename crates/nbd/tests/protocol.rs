@@ -79,7 +79,7 @@ fn what_cannot_be_followed_ends_the_connection() {
     let plain = session(Tls::Off, &[go("")]);
     let extended = session(Tls::Off, &[option(11, b""), go("")]);
     assert!(plain.parse(&request(Style::Extended, 0, 0, 0, 1)).is_err());
-    assert!(plain.parse(&request(Style::Simple, 0, 1, 0, (32 << 20) + 1)).is_err());
+    assert!(plain.parse(&request(Style::Simple, 0, 1, 0, (64 << 20) + 1)).is_err());
     assert!(extended.parse(&request(Style::Extended, 32, 7, 0, 1 << 40)).is_err());
 }
 
@@ -182,7 +182,7 @@ fn each_bad_request_has_its_own_error() {
     assert_eq!([verdict(plain, 1, 3, 0, 0), verdict(plain, 0, 3, 0, 1)], [None, Some(Invalid)]);
     assert_eq!(verdict(plain, 0, 99, 0, 1), Some(Invalid));
     assert_eq!(
-        [verdict(plain, 0, 0, 0, 32 << 20), verdict(plain, 0, 0, 0, 33 << 20)],
+        [verdict(plain, 0, 0, 0, 64 << 20), verdict(plain, 0, 0, 0, 65 << 20)],
         [None, Some(Invalid)]
     );
     assert_eq!(verdict(plain, 2 | 16, 6, 0, u32::MAX.into()), None);
@@ -216,7 +216,7 @@ fn any_option() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn any_request(style: Style) -> impl Strategy<Value = Vec<u8>> {
-    let edge = || select(&[0, 1, 512, 32 << 20, u32::MAX as u64, SIZE - 1, SIZE, u64::MAX][..]);
+    let edge = || select(&[0, 1, 512, 64 << 20, u32::MAX as u64, SIZE - 1, SIZE, u64::MAX][..]);
     let command = select(&[0, 3, 4, 5, 6, 7, 8][..]);
     (select(&[0, 0, 1, 2, 4, 8, 16, 64][..]), command, edge(), edge()).prop_map(
         move |(flags, command, offset, length)| request(style, flags, command, offset, length),

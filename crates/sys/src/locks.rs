@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::check;
 
-/// Takes a shared lock on the byte that `key` stands for. That never waits.
+/// Takes a shared lock on the byte at offset `key`. That never waits.
 pub fn share(file: BorrowedFd<'_>, key: u64) -> io::Result<()> {
     request(file, libc::F_OFD_SETLK, libc::F_RDLCK, key).map(drop)
 }
@@ -28,8 +28,8 @@ fn request(file: BorrowedFd<'_>, command: i32, kind: i32, key: u64) -> io::Resul
     let mut lock = libc::flock {
         l_type: kind as i16,
         l_whence: libc::SEEK_SET as i16,
-        // An offset is signed.
-        l_start: (key >> 2) as i64,
+        // An offset is signed, and one past it must fit too.
+        l_start: (key % (1 << 62)) as i64,
         l_len: 1,
         l_pid: 0,
     };

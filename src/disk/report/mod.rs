@@ -65,8 +65,9 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if !paths.into_iter().any(|(_, path)| takes_stdout(path)) {
         crate::messages::print(terminal::render(&report))?;
     }
-    let json = json.map(|output| output.write_json(&report));
-    let html = html.map(|output| output.write(|out| page::write(out, &name, &report)));
+    // An export's name is the key to its disk.
+    let json = json.map(|output| output.private()?.write_json(&report));
+    let html = html.map(|output| output.private()?.write(|out| page::write(out, &name, &report)));
     json.transpose().and(html.transpose()).map(|_| ExitCode::SUCCESS)
 }
 

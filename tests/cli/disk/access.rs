@@ -18,6 +18,92 @@ fn apart(script: &str) -> String {
 }
 
 cases! {
+    #[needs(Root, NBDINFO)]
+    fn on_loopback_only_its_own_user_and_root_get_in_unless_others_are_allowed(sh: &Shell) {
+        sh.passes(
+            r#"other() { setpriv --reuid 7 --regid 7 --clear-groups "$@"; }
+            ordinary unladen disk serve --size 1M -p 0 --run 'echo $uri >uri; nbdinfo --size $uri >own; until [ -e done ]; do sleep 0.02; done' &
+            await test -s own
+            expect 'root' 1048576 "$(nbdinfo --size $(<uri))"
+            expect 'another user' 1 "$(status other nbdinfo --size $(<uri))"
+            touch done; wait $!
+            serve_tcp --size 1M --allow 127.0.0.1,::1
+            expect 'with --allow' 1048576 "$(other nbdinfo --size $uri)""#,
+        )
+        .says("refused user 7; --allow");
+    }
+
+    #[needs(Root, crate::harness::Need::LoopDevices, Tool("qemu-nbd"), Tool("qemu-io"))]
+    fn a_file_is_not_written_while_another_server_qemu_or_a_loop_device_has_it(sh: &Shell) {
+        sh.passes(
+            r#"truncate -s 8M image; mkfs.ext4 -q image; mkdir m
+            writer() { status unladen disk serve --file image --run true; }
+            for first in '--file image' '-r --file image' '--base image'; do
+                serve $first
+                expect "beside $first" 125 "$(writer)"
+                expect "a reader beside $first" 0 "$(status unladen disk serve -r --file image --run true)"
+                [[ $first = -r* ]] || expect "qemu beside $first" 1 "$(status qemu-io -f raw -c flush image)"
+                stop
+            done
+            qemu-nbd -f raw -k $PWD/q.sock --pid-file q.pid --fork image
+            expect 'beside qemu' 125 "$(writer; kill $(<q.pid))"
+            await eval '[ $(writer 2>/dev/null) = 0 ]'
+            mount -o loop image m
+            expect 'while it is mounted' 125 "$(writer)""#,
+        )
+        .says("another server or qemu is using it")
+        .says("/dev/loop");
+    }
+
+    #[needs(NBDINFO)]
+    fn every_file_with_an_export_name_is_private(sh: &Shell) {
+        sh.passes(
+            r#"touch log old.html
+            serve --size 1M --temporary --log log
+            nbdinfo --size 'nbd+unix:///key?socket=sock' >/dev/null
+            unladen disk list sock --json list.json >/dev/null
+            stop
+            unladen disk report log --json report.json --html old.html >/dev/null
+            expect 'their modes' '600 600 600 600' "$(stat -c %a log list.json report.json old.html)""#,
+        );
+    }
+
+    #[needs(Root, LIBNBD)]
+    fn one_tenant_leaves_disks_and_connections_for_the_others(sh: &Shell) {
+        sh.passes(
+            r#"umask 0
+            for limit in max-disks max-connections; do
+                serve --size 1M --temporary --$limit 16
+                python3 -c "$PYTHON_EXPECT"'
+import nbd, os
+held = []
+def take():
+    handle = nbd.NBD(); handle.set_export_name(f"disk{len(held)}"); handle.connect_unix("sock"); held.append(handle)
+try:
+    while True: take()
+except nbd.Error: expect("what one tenant gets", 12, len(held))
+os.setuid(7); take()'
+                grep -q "has its --${limit/max/tenant} of 12" server.log
+                stop
+            done"#,
+        );
+    }
+
+    #[needs(LIBNBD)]
+    fn a_request_of_64_mib_is_served_and_a_disk_store_leaves_room_by_default(sh: &Shell) {
+        sh.passes(
+            r#"serve --size 1G --store disk --dir .
+            python3 -c "$PYTHON_EXPECT"'
+import nbd
+handle = nbd.NBD(); handle.set_strict_mode(0); handle.connect_unix("sock")
+data = b"data" * (16 << 20); handle.pwrite(data, 512)
+expect("what is read back", True, handle.pread(len(data), 512) == data)'
+            quota=$(unladen disk list sock --json - | sed -n 's/.*"quota_bytes": \([0-9]*\).*/\1/p')
+            free=$(df -B1 --output=avail . | tail -n1)
+            test $quota -gt $((free / 2)) -a $quota -lt $free"#,
+        );
+    }
+
     #[needs(Root, NETWORK_NAMESPACES, NBDINFO, Tool("ss"))]
     fn by_default_it_listens_on_loopback_alone(sh: &Shell) {
         sh.passes(

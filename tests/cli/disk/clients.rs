@@ -9,7 +9,7 @@ fn everywhere(sh: &Shell, script: &str) {
     sh.passes(&format!("unladen disk certs pki; cat >script <<'END'\n{script}\nEND"));
     let tls = "--tls=require --tls-certificates pki --tls-verify-peer";
     let stores = STORES.map(|store| format!("--size 64M {store}"));
-    let ways = ["-p 0".into(), format!("-p 0 {tls}"), format!("-U - {tls}")]
+    let ways = ["-p 0 --allow 127.0.0.1,::1".into(), format!("-p 0 {tls}"), format!("-U - {tls}")]
         .map(|way| format!("--size 64M {way}"));
     for options in stores.iter().chain(&ways).map(String::as_str).chain(["--file image"]) {
         let serve = format!("unladen disk serve {options} --run 'bash -euo pipefail script >&2'");

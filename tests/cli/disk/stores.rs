@@ -103,7 +103,7 @@ assert slow.receive(192*K) == b'1' * (192*K), 'the waiting reply has the old byt
 
     #[needs(LIBNBD, Root)]
     fn a_full_filesystem_gives_enospc_and_loses_nothing(sh: &Shell) {
-        for options in ["--size 1G --store disk --dir small", "--size 1G --store tiered --ram 2M --dir small", "--file small/image"] {
+        for options in ["--size 1G --store disk --dir small --quota 1G", "--size 1G --store tiered --ram 2M --dir small --quota 1G", "--file small/image"] {
             sh.passes(
                 &format!(r#"mkdir -p small
                 mount -t tmpfs -o size=4M small small

@@ -130,8 +130,9 @@ impl Exports for Negotiation<'_, '_> {
     }
 
     fn open(&mut self, name: &str, claim: Option<Claim>) -> Result<Export, Refusal> {
-        let admitted =
-            self.choose(name).and_then(|export| self.admitted.admit(claim).map(|()| export));
+        let admitted = self
+            .choose(name)
+            .and_then(|export| self.admitted.admit(self.client, claim).map(|()| export));
         let export = admitted.inspect_err(|refusal| self.report(refusal))?;
         if let Some((.., lease)) = &mut self.chosen {
             lease.start_using(claim.is_some_and(|claim| claim.is_last));

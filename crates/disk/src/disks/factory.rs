@@ -10,9 +10,9 @@ use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
 use super::disk::Disk;
-use super::file_id;
 use super::format::{Formatter, copy_image};
 use super::tenants::Tenant;
+use super::{file_id, image_lock};
 use crate::config::{Storage, StoreKind};
 use crate::notices::Notices;
 use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile};
@@ -47,11 +47,15 @@ impl Factory {
         if !is_in_memory && UnnamedFile::cannot_free_room_in(&storage.directory()) {
             notices.always("--dir cannot punch holes, so trims will free quota but no room on it");
         }
-        // A full disk is an error for one client, where full memory would end them all.
-        // Page tables and records add up to 60% for blocks that lie far apart.
-        let default_quota = match is_in_memory && storage.file.is_none() {
-            true => unladen_host::memory::limit() / 5 * 3,
-            false => u64::MAX,
+        let default_quota = match (&storage.file, is_in_memory) {
+            (Some(_), _) => u64::MAX,
+            // Page tables and records add up to 60% for blocks that lie far apart.
+            (None, true) => unladen_host::memory::limit() / 5 * 3,
+            (None, false) => {
+                let free =
+                    rustix::fs::statvfs(storage.directory()).map(|it| it.f_bavail * it.f_frsize);
+                free.map_or(u64::MAX, |free| free / 5 * 4)
+            }
         };
         Ok(Self {
             quota: Quota::new("server", storage.quota.unwrap_or(default_quota)),
@@ -114,6 +118,10 @@ impl Factory {
             &attempt,
             "--file takes an existing file or unmounted device, writable unless -r is given",
         )?;
+        match self.is_read_only {
+            true => image_lock::lock_for_reading(&file.file),
+            false => image_lock::lock_for_writing(&file.file).context(&attempt)?,
+        }
         file.avoids_cache = self.avoids_cache;
         let id = file_id::of_file(&file.file).context(&attempt)?;
         let size = file.size;
@@ -132,6 +140,7 @@ fn open_base(path: &Path) -> Result<Arc<Base>> {
     let attempt = format!("cannot use {} as the base", path.display());
     let image = ExistingFile::open(path, true).advise(&attempt, "name a raw disk image")?;
     refuse_if(image.size == 0, format_args!("{attempt}: it is empty"))?;
+    image_lock::lock_as_base(&image.file);
     let mut magic = [0; 4];
     refuse_if(
         image.read(0, &mut magic).is_ok() && magic == *b"QFI\xfb",

@@ -4,6 +4,7 @@ mod disk;
 mod factory;
 mod file_id;
 mod format;
+mod image_lock;
 mod tenants;
 
 use std::collections::HashMap;
@@ -22,7 +23,7 @@ pub use self::factory::Factory;
 pub use self::format::private_directory;
 pub use self::tenants::Client;
 use self::tenants::{Fingerprint, Tenants};
-use crate::config::{Sharing, Storage};
+use crate::config::{Sharing, Storage, tenants_share};
 use crate::notices::Notices;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
@@ -40,6 +41,8 @@ enum Key {
 struct Entry {
     /// Whoever comes first makes it, with no lock held.
     disk: Arc<OnceLock<Result<Arc<Disk>>>>,
+    /// Who asked for it first.
+    tenant: Option<Client>,
     leases: usize,
     /// The end of the grace that its last user earned.
     kept_until: Option<Instant>,
@@ -57,6 +60,7 @@ pub struct Disks {
     sharing: Sharing,
     grace: Duration,
     most: usize,
+    most_of_tenant: usize,
     entries: Mutex<HashMap<Key, Entry>>,
     expiry_added: Condvar,
 }
@@ -81,7 +85,7 @@ impl Disks {
         let mut entries = HashMap::new();
         if storage.sharing == Sharing::All {
             let disk = Arc::new(OnceLock::from(Ok(Arc::new(factory.make(None)?))));
-            entries.insert(Key::Only, Entry { disk, leases: 0, kept_until: None });
+            entries.insert(Key::Only, Entry { disk, tenant: None, leases: 0, kept_until: None });
         } else {
             factory.rehearse()?;
         }
@@ -91,6 +95,7 @@ impl Disks {
             sharing: storage.sharing,
             grace: storage.grace.unwrap_or(DEFAULT_GRACE),
             most: storage.most_disks(),
+            most_of_tenant: storage.tenant_disks.unwrap_or(tenants_share(storage.most_disks())),
             entries: Mutex::new(entries),
             expiry_added: Condvar::new(),
         })
@@ -108,11 +113,15 @@ impl Disks {
             _ => Key::Private(connection),
         };
         let mut entries = self.entries.locked();
-        if entries.len() >= self.most && !entries.contains_key(&key) {
-            let most = self.most;
-            return Err(Refusal::Policy(format!("the server has its --max-disks of {most}")));
+        if !entries.contains_key(&key) {
+            self.check_room(&entries, client)?;
         }
-        let new = || Entry { disk: Arc::default(), leases: 0, kept_until: None };
+        let new = || Entry {
+            disk: Arc::default(),
+            tenant: Some(client.clone()),
+            leases: 0,
+            kept_until: None,
+        };
         let entry = entries.entry(key.clone()).or_insert_with(new);
         entry.leases += 1;
         let disk = entry.disk.clone();
@@ -122,6 +131,18 @@ impl Disks {
         match disk.get_or_init(|| self.factory.make(Some(tenant())).map(Arc::new)) {
             Ok(disk) => Ok(Lease { disk: disk.clone(), hold }),
             Err(error) => Err(Refusal::Unavailable(error.to_string())),
+        }
+    }
+
+    fn check_room(&self, entries: &HashMap<Key, Entry>, client: &Client) -> Result<(), Refusal> {
+        let Self { most, most_of_tenant, .. } = *self;
+        let own = || entries.values().filter(|entry| entry.tenant.as_ref() == Some(client)).count();
+        if entries.len() >= most {
+            Err(Refusal::Policy(format!("the server has its --max-disks of {most}")))
+        } else if entries.len() >= most_of_tenant && own() >= most_of_tenant {
+            Err(Refusal::Policy(format!("this tenant has its --tenant-disks of {most_of_tenant}")))
+        } else {
+            Ok(())
         }
     }
 

@@ -11,11 +11,13 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt};
+use rustix::process::geteuid;
 use unladen_endpoint::discovery::{self, LiveServer};
 use unladen_host::sync::Permits;
 use unladen_host::{Context, Result};
 
 use super::lifetime::Lifetime;
+use super::local_user;
 use crate::connection::{self, Service};
 use crate::disks::{Client, Disks};
 use crate::metrics;
@@ -100,6 +102,19 @@ fn accept_client(listener: BorrowedFd<'_>, service: &Arc<Service>) -> io::Result
                 service.connections.count_refusal();
                 service.notices.sparingly(format_args!("refused {host}, which --allow leaves out"));
                 return Ok(());
+            }
+            if !service.config.access.is_guarded() {
+                let owner =
+                    local_user::owner(address, rustix::net::getsockname(&socket)?.try_into()?);
+                if !owner.is_some_and(|uid| uid == 0 || uid == geteuid().as_raw()) {
+                    service.connections.count_refusal();
+                    if let Some(uid) = owner {
+                        service.notices.sparingly(format_args!(
+                            "refused user {uid}; --allow {host} lets in every user of this host"
+                        ));
+                    }
+                    return Ok(());
+                }
             }
             sockopt::set_tcp_nodelay(&socket, true)?;
             sockopt::set_socket_keepalive(&socket, true)?;

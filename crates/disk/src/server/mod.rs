@@ -5,6 +5,7 @@ mod background;
 mod created_files;
 mod lifetime;
 mod listeners;
+mod local_user;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ use self::created_files::CreatedFiles;
 use self::lifetime::Lifetime;
 use self::listeners::Listeners;
 use crate::admission::Connections;
-use crate::config::{Config, Flush, Sharing};
+use crate::config::{Config, Flush, Sharing, tenants_share};
 use crate::connection::Service;
 use crate::disks::Disks;
 use crate::log::Log;
@@ -148,7 +149,12 @@ fn connections_that_fit(config: &Config, notices: &Notices) -> Connections {
             "the open-files limit leaves room for only {fitting} connections"
         ));
     }
-    Connections::new(asked.unwrap_or(DEFAULT_MOST_CONNECTIONS).min(fitting), handshakes)
+    let most = asked.unwrap_or(DEFAULT_MOST_CONNECTIONS).min(fitting);
+    Connections::new(
+        most,
+        config.access.tenant_connections.unwrap_or(tenants_share(most)),
+        handshakes,
+    )
 }
 
 fn start_helpers(service: &Arc<Service>) -> Result<()> {
