@@ -88,7 +88,10 @@ impl Covered {
                     Some(status)
                         if is_directory(&status)
                             && !deleted.contains(inner)
-                            && files.children(inner).is_ok() =>
+                            && files
+                                .directory(inner)
+                                .and_then(|it| tree::open_directory(it, "."))
+                                .is_ok() =>
                     {
                         pending.push(inner.clone());
                     }

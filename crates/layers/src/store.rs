@@ -207,9 +207,7 @@ impl Store {
 
     /// A file with no name, on the store's disk.
     pub fn temporary_file(&self) -> io::Result<File> {
-        let path = self.path.join("locks").join(unique_name("temporary"));
-        let file = File::options().read(true).write(true).create_new(true).open(&path)?;
-        fs::remove_file(path).map(|()| file)
+        tempfile::tempfile_in(self.path.join("locks"))
     }
 
     /// Puts the rest of a completed draft on disk, and then makes it the layer of its key if `is_shared`.

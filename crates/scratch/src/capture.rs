@@ -28,6 +28,8 @@ pub(crate) struct Capture {
     cover: usize,
     view: Cursor,
     written: Cursor,
+    /// It is an overlay that has no index.
+    is_unindexed: bool,
     before: BTreeMap<PathBuf, State>,
     /// Sorted, so that a directory comes before its entries.
     changed: BTreeSet<PathBuf>,
@@ -92,6 +94,7 @@ impl Capture {
             cover: index,
             view,
             written,
+            is_unindexed: cover.unindexed_upper().is_some(),
             before,
             changed: BTreeSet::new(),
             deleted: Vec::new(),
@@ -158,10 +161,10 @@ impl Capture {
 
     /// The view's status, but for the inode: with no index, only the upper directory knows which
     /// names are one file.
-    fn status(&mut self, cover: &Cover, path: &Path) -> io::Result<Stat> {
+    fn status(&mut self, path: &Path) -> io::Result<Stat> {
         let mut status = self.view.entry(path)?.status()?;
         if !is_directory(&status)
-            && cover.unindexed_upper().is_some()
+            && self.is_unindexed
             && let Some(upper) = self.written.status(path)?
         {
             status.st_dev = u64::MAX;
@@ -175,7 +178,7 @@ impl Capture {
     fn add_other_names(&mut self, cover: &Cover, mounts: &[&Path]) -> io::Result<()> {
         let mut unseen = HashMap::new();
         for path in self.changed.clone() {
-            let status = self.status(cover, &path)?;
+            let status = self.status(&path)?;
             if !is_directory(&status) && status.st_nlink > 1 {
                 let names = unseen.entry((status.st_dev, status.st_ino)).or_insert(status.st_nlink);
                 *names = names.saturating_sub(1);
@@ -193,7 +196,7 @@ impl Capture {
         let mut pending = vec![cover.region.path.clone()];
         while let Some(path) = pending.pop() {
             // What cannot be read was out of the set-up's reach too.
-            let Ok(status) = self.status(cover, &path) else { continue };
+            let Ok(status) = self.status(&path) else { continue };
             if is_directory(&status) {
                 // A store holds the indexed files themselves.
                 let is_seen = |inner: &PathBuf| !mounts.contains(&&**inner) && !is_store(inner);
@@ -296,7 +299,7 @@ pub(crate) fn save(
         for path in std::mem::take(&mut capture.changed) {
             let mut copy = || {
                 writer.cursor().make_directories(path.parent().unwrap_or(&path))?;
-                let status = capture.status(cover, &path)?;
+                let status = capture.status(&path)?;
                 let entry = capture.view.entry(&path)?;
                 let metadata = Metadata::read(entry, &status)?;
                 // As a lower directory, the layer would obey them.

@@ -75,8 +75,7 @@ fn hold(settings: &Settings, caller: &Channel<Result<Vec<String>>, ()>) -> Resul
     caller.send_with(&Ok(scratches.take_notices()), Some(tree.as_fd())).context(ATTEMPT)?;
     drop(tree);
     caller.receive();
-    let _ = descriptors::close_inherited_except(&[]);
-    let _ = (0..=2).try_for_each(descriptors::release_stream);
+    descriptors::release_inherited();
     let _ = rustix::net::shutdown(caller, rustix::net::Shutdown::Both);
     while !wait_for_input(&[ended.as_fd()], None) {}
     Ok(())
@@ -94,10 +93,15 @@ fn holder_of(mount: &Mount) -> Option<i32> {
     mount.source.to_str()?.strip_prefix(SCRATCH_SOURCE)?.strip_prefix(':')?.parse().ok()
 }
 
+/// The lasting scratch on exactly this directory, and its holder.
+fn mounted_on<'a>(mounts: &'a Mounts, path: &Path) -> Option<(&'a Mount, i32)> {
+    let mount = mounts.containing(path).filter(|mount| mount.point == path)?;
+    Some((mount, holder_of(mount)?))
+}
+
 /// Whether a lasting scratch is mounted on exactly this directory.
 pub fn is_mounted(path: &Path) -> bool {
-    let mounts = Mounts::ours_if_readable();
-    mounts.containing(path).is_some_and(|mount| mount.point == path && holder_of(mount).is_some())
+    mounted_on(&Mounts::ours_if_readable(), path).is_some()
 }
 
 /// Those of this mount namespace. One that is beneath another shows the other's figures.
@@ -130,8 +134,7 @@ pub fn unmount(path: &Path) -> Result<()> {
     let attempt = format!("cannot unmount {}", path.display());
     let path = path.canonicalize().context(&attempt)?;
     let mounts = Mounts::ours_if_readable();
-    let top = mounts.containing(&path).filter(|mount| mount.point == path);
-    let Some((top, pid)) = top.and_then(|top| Some((top, holder_of(top)?))) else {
+    let Some((top, pid)) = mounted_on(&mounts, &path) else {
         return Err(Error::new(format_args!(
             "no lasting scratch is mounted on {}",
             path.display()

@@ -102,6 +102,12 @@ pub fn shed_and_finish(kept: &[RawFd], rest: impl FnOnce()) -> ! {
     exit_now(0)
 }
 
+/// Lets go of all that this process inherited, the standard streams too, and keeps what it opened.
+pub fn release_inherited() {
+    let _ = close_inherited_except(&[]);
+    let _ = (0..=2).try_for_each(release_stream);
+}
+
 /// Lets go of standard stream 0, 1 or 2, leaving its number taken.
 pub fn release_stream(stream: RawFd) -> io::Result<()> {
     assert!((0..=2).contains(&stream));

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use unladen_host::size;
+use unladen_layers::DEFAULT_SIZE;
 pub use unladen_registry::Repository;
 
 /// One `--setup`, with the key options that follow it.
@@ -52,6 +53,10 @@ pub struct Layering {
 }
 
 impl Layering {
+    pub(crate) fn most_bytes(&self) -> u64 {
+        self.layers_size.unwrap_or(DEFAULT_SIZE)
+    }
+
     pub(super) fn over(self, lower: Self) -> Self {
         Self {
             setup_cache: super::either(self.setup_cache, lower.setup_cache),

@@ -85,9 +85,11 @@ impl Commands<'_> {
                 Err(error).context(format_args!("{what} saved nothing, so the job did not start"))
             }
             None => {
-                Err(Error::new(format_args!("{what} failed ({status}), so the job did not start"))
-                    .way_out(
-    format_args!("if it was refused a write: it can write only to the scratch, /tmp and each --setup-cache{as_user}")                    ))
+                let failure = format!("{what} failed ({status}), so the job did not start");
+                Err(Error::new(failure).way_out(format_args!(
+                    "if it was refused a write: it can write only to the scratch, /tmp and each \
+                     --setup-cache{as_user}"
+                )))
             }
         }
     }

@@ -18,9 +18,7 @@ use std::time::Instant;
 use serde::Serialize;
 use unladen_host::user::with_rights_of;
 use unladen_host::{Context, Error, Result};
-use unladen_layers::{
-    DEFAULT_MAX_AGE, DEFAULT_SIZE, Key, Layer, Manifest, Miss, Origin, Pruning, Store, Wanted,
-};
+use unladen_layers::{DEFAULT_MAX_AGE, Key, Layer, Manifest, Miss, Origin, Pruning, Store, Wanted};
 use unladen_registry::Repository;
 
 use self::command::Commands;
@@ -265,7 +263,7 @@ impl Provider<'_> {
     }
 
     fn prune(&mut self) {
-        let most_bytes = Some(self.settings.layering.layers_size.unwrap_or(DEFAULT_SIZE));
+        let most_bytes = Some(self.settings.layering.most_bytes());
         if let Err(error) = self.store.prune(Pruning { most_bytes, ..Pruning::default() }) {
             self.notice(error.to_string());
         }

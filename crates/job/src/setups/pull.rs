@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use unladen_host::channel::Channel;
 use unladen_host::{Context, Error, Result, refuse_if, size};
-use unladen_layers::{DEFAULT_SIZE, Draft, Layer, Manifest, Miss, Origin, Store, Wanted, archive};
+use unladen_layers::{Draft, Layer, Manifest, Miss, Origin, Store, Wanted, archive};
 use unladen_registry::{Client, Repository};
 
 use super::child::Child;
@@ -49,7 +49,7 @@ pub(super) fn pull(
 ) -> Result<Result<Layer, Option<Miss>>, Failure> {
     let own_fault = |error| Failure { error, is_unreachable: false };
     let draft = store.draft().map_err(own_fault)?;
-    let most_bytes = settings.layering.layers_size.unwrap_or(DEFAULT_SIZE);
+    let most_bytes = settings.layering.most_bytes();
     let child = Child::start(|parent| {
         parent.send(
             &fetch(registry, wanted, &draft, most_bytes, parent).unwrap_or_else(Message::Failed),

@@ -42,8 +42,7 @@ impl Push {
     ) -> Result<Self> {
         let child = Child::start(|parent| {
             // They are the job's, whose peers must see it close them.
-            let _ = descriptors::close_inherited_except(&[]);
-            let _ = (0..=2).try_for_each(descriptors::release_stream);
+            descriptors::release_inherited();
             layers.iter().for_each(|(layer, _)| layer.make_readable());
             let mut client = Client::for_pushing(registry);
             for &(layer, is_new) in layers {
