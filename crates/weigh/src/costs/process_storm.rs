@@ -58,7 +58,10 @@ impl Follower for Storms {
 
     fn retired(&mut self, image: &Image) {
         let totals = self.0.take(image);
-        let has_storm = totals.newborn >= f64::max(totals.working * SHARE_OF_ALL, SHORTEST_STORM);
+        let has_storm = totals.newborn >= totals.working * SHARE_OF_ALL;
+        // A known cure removes the whole program. The newborns' part of that is only sampled.
+        let is_worth_curing = has_storm && totals.working >= SHORTEST_STORM;
+        let is_worth_naming = has_storm && totals.newborn >= SHORTEST_STORM;
         let is_all_brief = totals.newborn >= (totals.working - totals.own) * SHARE_OF_DESCENDANTS;
         let is_conftest = |word: &Vec<u8>| word.starts_with(b"conftest");
         let has_conftest = totals.has_conftest || image.program.words.iter().any(is_conftest);
@@ -69,11 +72,11 @@ impl Follower for Storms {
                 let claim = Claim::once(image, advice, totals.working * ROUND_TRIP);
                 Some(Claim { program: "fakeroot".into(), ..claim }).filter(|_| totals.working > 0.0)
             }
-            Some(advice) if has_storm && !advice.is_in_use(image) => {
+            Some(advice) if is_worth_curing && !advice.is_in_use(image) => {
                 self.0.absorb(image);
                 Some(Claim { count: totals.programs, ..Claim::once(image, advice, totals.seconds) })
             }
-            _ if has_storm && is_all_brief && !is_installing(image) => Some(Claim {
+            _ if is_worth_naming && is_all_brief && !is_installing(image) => Some(Claim {
                 count: totals.programs,
                 ..Claim::once(image, Advice::general(KIND), totals.newborn)
             }),

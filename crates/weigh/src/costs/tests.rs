@@ -278,6 +278,19 @@ fn a_parallel_compile_has_no_finding() {
 }
 
 #[test]
+fn a_configure_is_a_storm_on_a_host_that_starts_processes_quickly_too() {
+    let mut story = Story::of("sh configure");
+    story.spend(0.4, &[running(1)]);
+    for _ in 0..15 {
+        let brief = story.spawn(1, "cc conftest.c");
+        story.spend(0.01, &[Observation { usage: Usage::default(), ..running(brief) }]);
+        story.exit(brief);
+    }
+    let expected = "configure 0.55 saves 0.44: ./configure --cache-file=FILE";
+    assert_eq!(story.end().of("process-storm"), [expected]);
+}
+
+#[test]
 fn a_storm_is_the_time_of_newborn_processes() {
     for (line, expected) in [
         ("sh configure", "configure 1.5 saves 1.2: ./configure --cache-file=FILE"),
