@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use unladen_disk::{Config, Flush, Sharing, StoreKind};
+use unladen_disk::{Config, Flush, Sharing, Shortcut, StoreKind};
 use unladen_host::size::parse as parse_size;
 
 use super::server_options::ServerOptions;
@@ -68,7 +68,7 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_disks: Option<usize>,
 
-    /// The most connections past their handshake [default: 4096]
+    /// The most connections past their handshake [default: 4096, or one for each 7.5M of memory]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_connections: Option<usize>,
 
@@ -95,6 +95,16 @@ pub struct Options {
     #[arg(long, value_name = "[ADDR:]PORT", help_heading = "Operation")]
     metrics: Option<String>,
 
+    /// Always take these shortcuts, and no others [default: those that each connection finds faster]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        ignore_case = true,
+        help_heading = "Operation"
+    )]
+    shortcuts: Option<Vec<ShortcutName>>,
+
     /// Accepted as nbdkit's habit: this server always stays in the foreground
     #[arg(short, long = "foreground", hide = true)]
     foreground: bool,
@@ -111,6 +121,27 @@ enum Store {
 enum FlushMode {
     Keep,
     Drop,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ShortcutName {
+    Lend,
+    Nap,
+    Poll,
+    Announce,
+    None,
+}
+
+impl ShortcutName {
+    fn shortcut(self) -> Option<Shortcut> {
+        match self {
+            Self::Lend => Some(Shortcut::Lend),
+            Self::Nap => Some(Shortcut::Nap),
+            Self::Poll => Some(Shortcut::Poll),
+            Self::Announce => Some(Shortcut::Announce),
+            Self::None => None,
+        }
+    }
 }
 
 impl Options {
@@ -144,6 +175,9 @@ impl Options {
         access.handshake_timeout = self.handshake_timeout;
         operation.log = self.log;
         operation.metrics = self.metrics;
+        operation.shortcuts = self
+            .shortcuts
+            .map(|names| names.into_iter().filter_map(ShortcutName::shortcut).collect());
         config
     }
 }

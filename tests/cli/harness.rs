@@ -141,7 +141,9 @@ impl Shell {
             .current_dir(self.top.path().join("work"))
             .env_clear()
             .env("PATH", path + &std::env::var("PATH").unwrap_or_default())
-            .envs(std::env::vars_os().filter(|(name, _)| name == "HOME" || name == "DOCKER_HOST"))
+            .envs(std::env::vars_os().filter(|(name, _)| {
+                ["HOME", "DOCKER_HOST", "IN_GUEST_KERNEL"].iter().any(|kept| name == kept)
+            }))
             // Each test has one of the host's CPUs.
             .env("IN_GUEST_CPUS", "1")
             .env("PROJECT", project)

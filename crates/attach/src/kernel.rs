@@ -3,13 +3,15 @@
 //! The netlink crates have no NBD family, and declaring one to them takes more code than these
 //! three commands do. The numbers are those of `linux/nbd-netlink.h`.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, capabilities, move_into_link_name_space};
 use unladen_host::{Context, Error, Result, refuse_if};
 use unladen_nbd::client::Offer;
 
@@ -56,8 +58,23 @@ pub struct Kernel {
 pub struct Slot {
     pub index: u32,
     backend: String,
-    /// Who attached it, which on older kernels is all that tells it from a later device.
+    /// What told it from a later device when it was attached.
+    marks: Marks,
+}
+
+/// What /sys shows of a device, which is nothing where the kernel or the mount lacks it.
+#[derive(PartialEq, Eq)]
+struct Marks {
     pid: String,
+    /// Before Linux 5.14 the kernel takes the name, and neither keeps nor shows it.
+    backend: String,
+}
+
+impl Marks {
+    fn of(index: u32) -> Self {
+        let read = |name| std::fs::read_to_string(format!("/sys/block/nbd{index}/{name}"));
+        Self { pid: read("pid").unwrap_or_default(), backend: read("backend").unwrap_or_default() }
+    }
 }
 
 impl Kernel {
@@ -65,21 +82,41 @@ impl Kernel {
         let is_admin =
             capabilities(None).is_ok_and(|ours| ours.effective.contains(CapabilitySet::SYS_ADMIN));
         refuse_if(!is_admin, "an NBD device takes root with CAP_SYS_ADMIN; run unladen with sudo")?;
+        if let Some(kernel) = Self::find().context("cannot open a netlink socket")? {
+            return Ok(kernel);
+        }
+        refuse_if(
+            !Path::new("/sys/module/nbd").exists(),
+            "this kernel has no NBD client, since nbd.ko is not loaded; run `modprobe nbd` on the host",
+        )?;
+        Self::find_beside_init().ok().flatten().ok_or_else(|| {
+            Error::new("before Linux 6.4 the NBD client answers only in the host's network namespace, which cannot be reached from here")
+                .way_out("give the container the host's network or its process ids, or use a newer kernel")
+        })
+    }
+
+    /// `None` if this thread's network namespace has no NBD family.
+    fn find() -> io::Result<Option<Self>> {
         let family = AddressFamily::NETLINK;
         let kind = SocketType::RAW;
         let socket =
-            rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::GENERIC));
-        let mut kernel = Self {
-            socket: socket.context("cannot open a netlink socket")?,
-            family: libc::GENL_ID_CTRL as u16,
-        };
+            rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::GENERIC))?;
+        let control = Self { socket, family: libc::GENL_ID_CTRL as u16 };
         let name = attribute(libc::CTRL_ATTR_FAMILY_NAME as u16, b"nbd\0");
-        let reply = kernel.ask(libc::CTRL_CMD_GETFAMILY as u8, &[name]).unwrap_or_default();
+        let reply = control.ask(libc::CTRL_CMD_GETFAMILY as u8, &[name]).unwrap_or_default();
         let family = find(&reply, libc::CTRL_ATTR_FAMILY_ID as u16).map(u16::from_ne_bytes);
-        kernel.family = family.ok_or_else(|| {
-            Error::new("this kernel has no NBD client, since nbd.ko is not loaded; run `modprobe nbd` on the host")
-        })?;
-        Ok(kernel)
+        Ok(family.map(|family| Self { family, ..control }))
+    }
+
+    /// A socket stays in the namespace in which it was made, so only a thread of its own goes there.
+    /// The connections to the server are still made from ours.
+    fn find_beside_init() -> io::Result<Option<Self>> {
+        let namespace = File::open("/proc/1/ns/net")?;
+        let find = move || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            Self::find()
+        };
+        std::thread::Builder::new().spawn(find)?.join().unwrap_or(Ok(None))
     }
 
     /// With no `index` the kernel picks a free device, or makes one.
@@ -97,25 +134,14 @@ impl Kernel {
             number(attribute::SERVER_FLAGS, offer.flags.into()),
             number(attribute::TIMEOUT, timeouts.reply.as_secs()),
             number(attribute::DEAD_CONNECTION_TIMEOUT, timeouts.connection.as_secs()),
-            attribute(attribute::BACKEND, format!("{backend}\0").as_bytes()),
+            backend_attribute(&backend),
             socket_list(sockets),
         ];
         attributes.extend(index.map(index_attribute));
-        let reply = match self.ask(command::CONNECT, &attributes) {
-            // Before Linux 5.14 a device has no name.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                attributes.remove(5);
-                return self.connected(&self.ask(command::CONNECT, &attributes)?, String::new());
-            }
-            reply => reply?,
-        };
-        self.connected(&reply, backend)
-    }
-
-    fn connected(&self, reply: &[u8], backend: String) -> io::Result<Slot> {
-        let index = find(reply, attribute::INDEX).ok_or(io::ErrorKind::InvalidData)?;
+        let reply = self.ask(command::CONNECT, &attributes)?;
+        let index = find(&reply, attribute::INDEX).ok_or(io::ErrorKind::InvalidData)?;
         let index = u32::from_ne_bytes(index);
-        Ok(Slot { index, backend, pid: published(index, "pid") })
+        Ok(Slot { index, backend, marks: Marks::of(index) })
     }
 
     /// Offers a socket in place of a dead one. The kernel ignores it if it knows of none yet.
@@ -137,11 +163,7 @@ impl Kernel {
     }
 
     fn reconfigure<const N: usize>(&self, slot: &Slot, changes: [Vec<u8>; N]) -> io::Result<()> {
-        let mut attributes = vec![index_attribute(slot.index)];
-        if !slot.backend.is_empty() {
-            attributes
-                .push(attribute(attribute::BACKEND, format!("{}\0", slot.backend).as_bytes()));
-        }
+        let mut attributes = vec![index_attribute(slot.index), backend_attribute(&slot.backend)];
         attributes.extend(changes);
         self.ask(command::RECONFIGURE, &attributes).map(drop)
     }
@@ -186,15 +208,8 @@ impl Slot {
     /// `false` if the device has been released, and may be another's by now.
     pub fn is_ours(&self) -> bool {
         // Without /sys there is no telling.
-        self.pid.is_empty()
-            || (published(self.index, "pid") == self.pid
-                && published(self.index, "backend") == self.backend)
+        Marks::of(self.index) == self.marks
     }
-}
-
-fn published(index: u32, name: &str) -> String {
-    let text = std::fs::read_to_string(format!("/sys/block/nbd{index}/{name}"));
-    text.unwrap_or_default().trim_end().into()
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
@@ -210,6 +225,10 @@ fn number(kind: u16, value: u64) -> Vec<u8> {
 
 fn index_attribute(index: u32) -> Vec<u8> {
     attribute(attribute::INDEX, &index.to_ne_bytes())
+}
+
+fn backend_attribute(name: &str) -> Vec<u8> {
+    attribute(attribute::BACKEND, format!("{name}\0").as_bytes())
 }
 
 fn socket_list(sockets: &[BorrowedFd<'_>]) -> Vec<u8> {

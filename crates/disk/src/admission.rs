@@ -176,6 +176,12 @@ impl Admitted {
         Ok(())
     }
 
+    /// Gives the place up, and says whether this was the last connection past its handshake.
+    pub fn leave(self) -> bool {
+        let mut table = self.connections.table.locked();
+        table.admitted.remove(&self.number).is_some() && table.admitted.is_empty()
+    }
+
     /// If so, requests that have arrived must not be served.
     pub fn is_dismissed(&self) -> bool {
         self.is_dismissed.load(Relaxed)

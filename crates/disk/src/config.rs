@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,6 +10,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use unladen_host::{Error, Result, refuse_if};
 use unladen_nbd::Tls;
+
+use crate::shortcut::Shortcuts;
 
 /// A server. Each field is named for its option of `unladen disk serve`, and has that default.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +29,8 @@ pub struct Storage {
     pub dir: Option<PathBuf>,
     pub ram: Option<u64>,
     pub file: Option<PathBuf>,
+    /// `file` names this descriptor, which is used as it was opened.
+    pub descriptor: Option<RawFd>,
     pub base: Option<PathBuf>,
     pub mkfs: Option<Format>,
     pub label: Option<OsString>,
@@ -37,6 +42,8 @@ pub struct Storage {
     pub tenant_disks: Option<usize>,
     pub flush: Option<Flush>,
     pub readonly: bool,
+    /// A `file` that cannot be written is served read-only.
+    pub may_be_read_only: bool,
     /// Clients are not offered FUA, and so send flushes.
     pub hides_fua: bool,
     /// What is read from or written to `file` is not kept in the page cache.
@@ -59,6 +66,12 @@ pub struct Access {
     pub handshake_timeout: Option<Duration>,
     /// Structured replies are refused.
     pub only_simple_replies: bool,
+    /// Block status is refused.
+    pub hides_holes: bool,
+    /// The one client is on standard input and output.
+    pub on_stdin: bool,
+    /// The SELinux label of the sockets.
+    pub socket_label: Option<String>,
 }
 
 /// The server as a process.
@@ -71,10 +84,28 @@ pub struct Operation {
     pub log: Option<PathBuf>,
     pub metrics: Option<String>,
     pub verbose: bool,
+    pub shortcuts: Option<Shortcuts>,
     /// The log starts empty.
     pub truncates_log: bool,
     /// A copy of the process serves, and [`serve`](crate::serve) returns once that is ready.
     pub in_background: bool,
+    pub notices: Option<Destination>,
+    /// The server's URI goes to standard output.
+    pub prints_uri: bool,
+    /// The server ends when its last client has gone.
+    pub ends_with_clients: bool,
+    /// Nothing is swapped out.
+    pub locks_memory: bool,
+    /// Who the server becomes once it has its sockets, as `USER` or `USER:GROUP`.
+    pub user: Option<String>,
+}
+
+/// Where notices go. By default that is standard error, or syslog in the background.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Stderr,
+    Syslog,
+    Nowhere,
 }
 
 /// Where a disposable disk's bytes live.
@@ -98,6 +129,8 @@ pub enum Sharing {
     ByName,
     /// None.
     Never,
+    /// Those that name the same file in the directory that is given as the file.
+    ByFile,
 }
 
 /// What becomes of flushes.
@@ -171,6 +204,16 @@ impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         self.storage.check()?;
         self.access.check()?;
+        let has_command = self.operation.run.is_some();
+        refuse_if(
+            self.access.on_stdin
+                && (has_command || self.operation.prints_uri || self.access.has_address()),
+            "-s serves standard input and output alone; leave out -U, -i, -p, --run and --print-uri",
+        )?;
+        refuse_if(
+            self.operation.user.is_some() && has_command,
+            "as another user, the server could not end the command of --run; start it all as that user",
+        )?;
         refuse_if(
             self.access.unix.as_deref() == Some("-".as_ref()) && self.operation.run.is_none(),
             "nobody could find the private socket of -U -; add --run, or name a path",
@@ -180,7 +223,7 @@ impl Config {
 
 impl Storage {
     fn check(&self) -> Result<()> {
-        let is_temporary = self.sharing != Sharing::All;
+        let is_temporary = matches!(self.sharing, Sharing::ByName | Sharing::Never);
         if self.file.is_some() {
             let for_disposable_disks = [
                 ("--size", self.size.is_some()),
@@ -269,6 +312,10 @@ impl Access {
             ),
         ];
         faults.into_iter().try_for_each(|(is_amiss, message)| refuse_if(is_amiss, message))
+    }
+
+    pub(crate) fn has_address(&self) -> bool {
+        self.unix.is_some() || self.ipaddr.is_some() || self.port.is_some()
     }
 
     pub(crate) fn tls(&self) -> Tls {

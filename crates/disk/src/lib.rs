@@ -5,6 +5,7 @@
 //! are in a [`store`]. What clients do is seen through the `log`, and the `counters` of `metrics`.
 
 mod admission;
+mod budget;
 mod config;
 mod connection;
 mod counters;
@@ -13,11 +14,13 @@ mod log;
 mod metrics;
 mod notices;
 mod server;
+mod shortcut;
 pub mod store;
 
 pub use unladen_nbd::Tls;
 
 pub use crate::config::{
-    Access, Config, Flush, Format, Network, Operation, Sharing, Storage, StoreKind,
+    Access, Config, Destination, Flush, Format, Network, Operation, Sharing, Storage, StoreKind,
 };
 pub use crate::server::serve;
+pub use crate::shortcut::{Shortcut, Shortcuts};

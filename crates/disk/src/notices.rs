@@ -8,25 +8,43 @@ use std::time::{Duration, Instant};
 
 use unladen_host::sync::Lock;
 
+use crate::config::Destination;
+
 const PERIOD: Duration = Duration::from_secs(60);
 const MOST_IN_A_PERIOD: u64 = 30;
 
 pub struct Notices {
     print: fn(&str),
-    uses_syslog: AtomicBool,
+    chosen: Option<Destination>,
+    has_lost_stderr: AtomicBool,
     /// When the period began, and how many lines have been asked for in it.
     period: Mutex<(Instant, u64)>,
 }
 
 impl Notices {
-    pub fn new(print: fn(&str)) -> Self {
-        Self { print, uses_syslog: false.into(), period: Mutex::new((Instant::now(), 0)) }
+    pub fn new(print: fn(&str), chosen: Option<Destination>) -> Self {
+        Self {
+            print,
+            chosen,
+            has_lost_stderr: false.into(),
+            period: Mutex::new((Instant::now(), 0)),
+        }
     }
 
     pub fn always(&self, text: impl Display) {
-        if !self.uses_syslog.load(Relaxed) {
-            return (self.print)(&text.to_string());
+        let usual = if self.has_lost_stderr.load(Relaxed) {
+            Destination::Syslog
+        } else {
+            Destination::Stderr
+        };
+        match self.chosen.unwrap_or(usual) {
+            Destination::Stderr => (self.print)(&text.to_string()),
+            Destination::Syslog => Self::to_syslog(text),
+            Destination::Nowhere => {}
         }
+    }
+
+    fn to_syslog(text: impl Display) {
         // A daemon's warning.
         let line =
             format!("<28>unladen[{}]: {}", std::process::id(), text.to_string().escape_debug());
@@ -36,8 +54,8 @@ impl Notices {
         });
     }
 
-    pub fn divert_to_syslog(&self) {
-        self.uses_syslog.store(true, Relaxed);
+    pub fn note_loss_of_stderr(&self) {
+        self.has_lost_stderr.store(true, Relaxed);
     }
 
     /// For what a client can cause at will.

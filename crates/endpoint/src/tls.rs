@@ -7,7 +7,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig};
 use unladen_host::{Context, Error, Result};
 
 use crate::certificates::{AUTHORITY_CERTIFICATE, read_pem};
@@ -23,7 +23,10 @@ pub fn for_server(
 ) -> Result<Arc<ServerConfig>> {
     let directory = directory.map_or_else(|| default_directory("nbdkit"), Path::to_owned);
     let attempt = format!("cannot use the certificates in {}", directory.display());
-    let provider = provider();
+    let mut provider = CryptoProvider::clone(&provider());
+    // Clients spend most of their time in the cipher, and this one has the fewest rounds.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let provider = Arc::new(provider);
     let verifier = if verifies_peer {
         let authorities = authorities(&directory)?;
         let revocations: Vec<CertificateRevocationListDer> = match "ca-crl.pem" {

@@ -79,6 +79,10 @@ impl User {
     }
 }
 
+pub fn own_id() -> u32 {
+    geteuid().as_raw()
+}
+
 /// Replaces a leading `~`, which no shell has expanded in a plan file or after `=`.
 pub fn expand_home(path: &Path) -> PathBuf {
     let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir());

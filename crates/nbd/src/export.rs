@@ -51,6 +51,12 @@ pub trait Exports {
     /// Answers a client that only asks. If it goes on to open the same name, that must give the same.
     fn describe(&mut self, name: &str) -> Result<Export, Refusal>;
 
+    /// What any client may be told of. By default that is the default export alone, since a name
+    /// can be the key to its disk.
+    fn public_names(&mut self) -> Result<Vec<String>, Refusal> {
+        Ok(vec![String::new()])
+    }
+
     /// The client asked for an export in the clear, where TLS is required.
     fn note_lack_of_tls(&mut self) {}
 

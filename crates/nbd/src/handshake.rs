@@ -32,6 +32,8 @@ pub struct Policy {
     pub tls: Tls,
     /// Structured replies, and with them extended headers and block status.
     pub offers_structure: bool,
+    /// Block status, where there are structured replies.
+    pub offers_status: bool,
 }
 
 /// What the server does next, once it has sent the replies.
@@ -173,8 +175,13 @@ impl Handshake {
                 return Err(Rejection::new(answer::TLS_REQUIRED, "this server requires TLS"));
             }
             option::EXPORT_NAME => return self.open_by_name(whole()?, exports, replies.out),
-            // Only the default export: a name is the key to its disk.
-            option::LIST => empty().map(|()| replies.push(answer::SERVER, &[&[0; 4]]))?,
+            option::LIST => {
+                empty()?;
+                for name in exports.public_names()? {
+                    let length = (name.len() as u32).to_be_bytes();
+                    replies.push(answer::SERVER, &[&length, name.as_bytes()]);
+                }
+            }
             option::INFO => {
                 let enquiry = InfoRequest::parse(whole()?)?;
                 enquiry.answer(&exports.describe(enquiry.name)?, self.style, replies);
@@ -195,12 +202,12 @@ impl Handshake {
                 let claim = Claim::parse(whole()?);
                 self.claim = Some(claim.ok_or_else(|| Rejection::invalid("that is no claim"))?);
             }
-            option::LIST_META_CONTEXT => {
+            option::LIST_META_CONTEXT if self.policy.offers_status => {
                 if ContextQuery::parse(whole()?)?.lists_allocation {
                     replies.push(answer::META_CONTEXT, &[&[0; 4], ALLOCATION]);
                 }
             }
-            option::SET_META_CONTEXT => {
+            option::SET_META_CONTEXT if self.policy.offers_status => {
                 // Even one that fails undoes the last.
                 self.status_for = None;
                 self.select_contexts(whole()?, replies)?;

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::fault::Fault;
-use crate::request::{Request, Session, Style};
+use crate::request::{Command, Request, Session, Style};
 use crate::wire::{ALLOCATION_ID, chunk, clipped, magic};
 
 /// A stretch of an export whose bytes are all in one state.
@@ -53,8 +53,11 @@ impl Session {
     /// Success with nothing to add. After chunks of a read, it ends them.
     #[inline]
     pub fn done(&self, request: &Request) -> Header {
+        let is_read = matches!(request.command, Command::Read { .. });
         match self.style {
             Style::Simple => simple(request, 0),
+            // It is allowed here too, and spares libnbd a system call.
+            Style::Structured if !is_read => simple(request, 0),
             _ => self.chunk(request, chunk::NONE, 0, true),
         }
     }

@@ -92,6 +92,11 @@ impl Session {
         self.style
     }
 
+    /// Whether the client may ask which parts are holes.
+    pub fn offers_status(&self) -> bool {
+        self.offers_status
+    }
+
     /// The length of a request's header.
     pub fn request_size(&self) -> usize {
         if self.style == Style::Extended { 32 } else { 28 }

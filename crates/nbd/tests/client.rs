@@ -28,7 +28,7 @@ impl Exports for Echo {
 fn ask(tls: Tls, questions: &[Question<'_>]) -> Result<Offer, Denial> {
     let mut sent = greet(GREETING).unwrap().to_vec();
     sent.extend(questions.iter().flat_map(|question| question.to_bytes()));
-    let mut server = Handshake::new(Policy { tls, offers_structure: true });
+    let mut server = Handshake::new(Policy { tls, offers_structure: true, offers_status: true });
     let mut sent = &sent[..];
     let mut replies = Vec::new();
     let mut offer = Offer::default();

@@ -190,7 +190,8 @@ fn replay(requests: &[(bool, u64)], ram: u64) -> f64 {
         ram: ram.clone(),
         spill: UnnamedFile::new(&std::env::temp_dir(), 32 * M).unwrap(),
     };
-    let store = Sparse::new(32 * M, Box::new(medium), None, Arc::new(Quota::new("test", u64::MAX)));
+    let unlimited = || Quota::new("test", u64::MAX);
+    let store = Sparse::new(32 * M, Box::new(medium), None, Arc::new(unlimited()), unlimited());
     for &(is_write, offset) in requests {
         if is_write { store.write(offset, &data) } else { store.read(offset, &mut data) }.unwrap();
     }

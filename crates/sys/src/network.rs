@@ -52,3 +52,20 @@ pub fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
     check(unsafe { libc::getsockopt(fd, level, libc::SO_PEERCRED, into, &mut size) })?;
     Ok(Peer { uid: peer.uid, pid: Some(peer.pid as u32).filter(|&pid| pid > 0) })
 }
+
+/// Has a TCP socket take no more while so many bytes wait to be sent for the first time.
+pub fn limit_unsent(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
+    let value = (&raw const bytes).cast();
+    let size = size_of_val(&bytes) as libc::socklen_t;
+    // SAFETY: the value is live, and of the stated size.
+    check(unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_NOTSENT_LOWAT,
+            value,
+            size,
+        )
+    })
+    .map(drop)
+}

@@ -3,10 +3,23 @@
 use std::io::{self, PipeWriter};
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+use rustix::mm::{
+    Advice, MapFlags, MlockAllFlags, ProtFlags, madvise, mlockall, mmap_anonymous, munmap,
+};
 use rustix::param::page_size;
 use rustix::pipe::{IoSliceRaw, SpliceFlags, vmsplice};
+
+static IS_LOCKED: AtomicBool = AtomicBool::new(false);
+
+/// Keeps every page of this process from being swapped out, once it is touched. Fails before Linux
+/// 5.18, which cannot [discard](Pages::discard) a locked page.
+pub fn lock_all() -> io::Result<()> {
+    Pages::new(1)?.advise(0..page_size(), Advice::LinuxDontneedLocked)?;
+    IS_LOCKED.store(true, Relaxed);
+    Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?)
+}
 
 /// Zeroed bytes that cost no memory until they are touched.
 pub struct Pages {
@@ -45,7 +58,11 @@ impl Pages {
     /// Gives back the whole pages within `range`, which then read as zeroes. Any pipe or socket that
     /// holds one of them keeps it unchanged.
     pub fn discard(&mut self, range: Range<usize>) -> io::Result<()> {
-        self.advise(range, Advice::LinuxDontNeed)
+        let is_locked = IS_LOCKED.load(Relaxed);
+        self.advise(
+            range,
+            if is_locked { Advice::LinuxDontneedLocked } else { Advice::LinuxDontNeed },
+        )
     }
 
     /// Takes the whole pages within `range` at once, which is faster than a fault for each.

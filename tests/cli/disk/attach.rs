@@ -1,9 +1,15 @@
 //! The kernel's client, in a guest that has nbd.ko. The links are in `fixtures/links.sh`.
 
 use super::{EXT4, LIBNBD};
-use crate::harness::Need::Tool;
+use crate::harness::Need::{self, Other, Tool};
 use crate::harness::cases;
 use crate::sweeps::GUEST;
+
+/// Debian's stock kernel, which on Debian 12 is 6.1.
+const OLDER_GUEST: Need = Other(
+    "a guest with the stock kernel",
+    "IN_GUEST_KERNEL=linux-image-amd64 $PROJECT/tools/in-guest true",
+);
 
 pub fn in_guest(script: &str) -> String {
     format!(
@@ -133,15 +139,18 @@ cases! {
         );
     }
 
-    #[needs(GUEST, EXT4)]
+    #[needs(GUEST, EXT4, Tool("mkfs.xfs"))]
     fn a_scratch_gives_the_blocks_of_deleted_files_back(sh: &Shell) {
         sh.passes(&in_guest(
             r#"mount -t tmpfs top /mnt; cd /mnt; mkdir w
-            serve --size 256M --temporary
             job='for n in 1 2 3; do dd if=/dev/urandom of=w/$n bs=1M count=16 oflag=direct status=none; done
                 stored() { unladen disk list --json - | grep stored_bytes | head -n1 | tr -dc 0-9; }
-                test $(stored) -gt 40000000; rm w/?; until [ $(stored) -lt 8000000 ]; do sleep 0.1; done'
-            timeout 60 unladen run --scratch "w,store=$uri" -- sh -ec "$job""#,
+                full=$(stored); rm w/?; until [ $(stored) -lt $((full - 45000000)) ]; do sleep 0.1; done'
+            for format in '' '--mkfs xfs'; do
+                serve --size 512M --temporary $format
+                timeout 80 unladen run --scratch "w,store=$uri" -- sh -ec "$job"
+                stop
+            done"#,
         ));
     }
 
@@ -293,6 +302,18 @@ expect("the late write is not stored", b"new!", other.receive(4))'"#,
         ] {
             sh.prints(&format!("status unladen disk {arguments}"), "125").says(message);
         }
+    }
+
+    #[needs(OLDER_GUEST, EXT4)]
+    fn a_job_in_another_network_namespace_gets_its_disk_or_the_real_cause(sh: &Shell) {
+        let script = in_guest(r#"mkdir w; modprobe nbd; serve --size 64M --temporary
+            job=(unladen run --scratch w,store=$uri -- echo started)
+            expect 'beside the host' started "$(unshare --net "${job[@]}")"
+            if printf '%s\n' "$(uname -r)" 6.4 | sort -CV; then
+                expect 'cut off from it' 125 "$(status unshare --net --pid --fork --mount-proc "${job[@]}" 2>said)"
+                grep -q "host's network namespace" said
+            fi"#);
+        sh.passes(&format!("export IN_GUEST_KERNEL=linux-image-amd64; {script}"));
     }
 
     #[needs(GUEST)]

@@ -64,6 +64,33 @@ cases! {
     }
 
     #[needs(LIBNBD)]
+    fn reads_are_right_with_each_shortcut_and_with_none(sh: &Shell) {
+        sh.passes("unladen disk certs pki");
+        for way in ["-U sock", "-p 0", "-U sock --tls=require --tls-certificates pki"] {
+            for shortcuts in ["none", "lend,nap", "poll,announce"] {
+                sh.passes(&format!(
+                    r#"serve_at {way} --size 8M --shortcuts {shortcuts}
+                    client "
+data = os.urandom(6*M)
+for structured in (True, False):
+    h = connect(structured=structured, certificates='pki')
+    h.pwrite(data, 0)
+    ranges = [(n * 100003, length) for n in range(20) for length in (1, 4*K, 70*K, 300*K, 3*M)]
+    assert all(h.pread(length, at) == data[at:at + length] for at, length in ranges), 'one at a time'
+    buffers = [nbd.Buffer(length) for _, length in ranges]
+    cookies = [h.aio_pread(into, at) for into, (at, _) in zip(buffers, ranges)]
+    # The socket fills meanwhile.
+    time.sleep(0.05)
+    while h.aio_in_flight(): h.poll(-1)
+    assert all(map(h.aio_command_completed, cookies))
+    assert all(into.to_bytearray() == data[at:at + length] for into, (at, length) in zip(buffers, ranges))"
+                    stop"#
+                ));
+            }
+        }
+    }
+
+    #[needs(LIBNBD)]
     fn reads_tell_holes_and_status_tells_provisioned_zeroes(sh: &Shell) {
         for store in STORES {
             sh.passes(

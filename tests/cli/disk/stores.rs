@@ -57,6 +57,20 @@ print(megabytes('VmPTE') < 4)""#,
     }
 
     #[needs(LIBNBD)]
+    fn a_full_quota_is_not_enospc_where_block_status_shows_no_hole(sh: &Shell) {
+        sh.passes(
+            r#"head -c 1M /dev/urandom >base
+            serve --base base --size 2M --quota 4K
+            client "
+h, simple = connect(), connect(structured=False)
+h.pwrite(b'x', 0)
+expect('over the data of the base', 'EIO', outcome(h.pwrite, b'x', 8*K))
+expect('in a hole', 'ENOSPC', outcome(h.pwrite, b'x', M))
+expect('for a client that was promised nothing', 'ENOSPC', outcome(simple.pwrite, b'x', 8*K))""#,
+        );
+    }
+
+    #[needs(LIBNBD)]
     fn a_base_shows_through_costs_nothing_and_is_never_written(sh: &Shell) {
         sh.passes("head -c 3000000 /dev/urandom >base; truncate -s 8M base; cp base original");
         for store in STORES {

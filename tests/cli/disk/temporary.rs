@@ -233,7 +233,15 @@ expect('the tenants', ['uid 0', 'uid 0', 'uid 65534'], [disk['tenant'] for disk 
             client "
 h = connect()
 expect('6M of the 10M', 'ok', outcome(h.pwrite, bytes(6*M), 0))
-expect('one byte more', 'ENOSPC', outcome(h.pwrite, b'x', 6*M))""#,
+expect('one byte more', 'ENOSPC', outcome(h.pwrite, b'x', 6*M))
+others = [connect() for _ in range(7)]
+assert outcome(connect) != 'ok', 'connections are bounded by memory too'"
+            stop
+            serve --size 1T --store disk --dir .
+            client "
+h = connect()
+stored = next(n for n in range(20000) if outcome(h.pwrite, b'x', n * M) != 'ok')
+expect('and so are the records of scattered blocks', 10240, stored)""#,
         );
     }
 }

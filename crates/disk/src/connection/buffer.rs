@@ -5,6 +5,10 @@ use std::ops::Deref;
 
 use unladen_sys::pages::Pages;
 
+/// Where in its first page a queue starts. Some processors copy several times slower to a place
+/// that lies just further into its page than the source does, as data after a header would.
+const SKEW: usize = 1024;
+
 pub struct Buffer {
     pages: Pages,
     start: usize,
@@ -13,7 +17,7 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(capacity: usize) -> io::Result<Self> {
-        Ok(Self { pages: Pages::new(capacity)?, start: 0, end: 0 })
+        Ok(Self { pages: Pages::new(SKEW + capacity)?, start: SKEW, end: SKEW })
     }
 
     /// The free space, which is at least `least` bytes if the capacity allows.
@@ -45,12 +49,14 @@ impl Buffer {
 
     pub fn shrink(&mut self) {
         self.move_to_front();
-        let _ = self.pages.discard(self.end..self.pages.len());
+        let unused = if self.is_empty() { 0 } else { self.end };
+        let _ = self.pages.discard(unused..self.pages.len());
     }
 
     fn move_to_front(&mut self) {
-        self.pages.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
+        self.pages.copy_within(self.start..self.end, SKEW);
+        self.end = SKEW + self.len();
+        self.start = SKEW;
     }
 }
 

@@ -1,113 +1,30 @@
-//! A client's socket, with or without TLS. Receiving never waits, and sending waits for room.
+//! The way to a client, with or without TLS. Receiving never waits, and sending waits for room.
 
-use std::io::{self, BufReader, IoSlice, PipeReader, Read, Write};
+use std::io::{self, IoSlice, PipeReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, ioctl_fionread};
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::event::PollFlags;
+use rustix::io::ioctl_fionread;
+use rustix::net::sockopt::socket_domain;
+use rustix::net::{AddressFamily, SendFlags, send};
 use rustix::pipe::{SpliceFlags, splice};
-use rustls::{ServerConfig, ServerConnection};
+use rustls::ServerConfig;
 
-/// rustls asks for 4 KiB at a time, which would be a system call each.
-const CIPHERTEXT_BUFFER: usize = 64 << 10;
-
-#[derive(Clone)]
-struct Socket {
-    /// Does not block. The server holds it too, to hang up from another thread.
-    fd: Arc<OwnedFd>,
-    deadline: Option<Instant>,
-}
-
-impl Socket {
-    /// `false` if `timeout` ran out. Past the deadline it fails.
-    fn wait(&self, event: PollFlags, timeout: Option<Duration>) -> io::Result<bool> {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.or(timeout).and_then(|timeout| timeout.try_into().ok());
-        match poll(&mut [PollFd::new(&self.fd, event)], timeout.as_ref()) {
-            Ok(0) if left.is_some() => Err(io::ErrorKind::TimedOut.into()),
-            Ok(count) => Ok(count > 0),
-            Err(Errno::INTR) => Ok(true),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn with_room(&self, mut put: impl FnMut() -> Result<usize, Errno>) -> io::Result<usize> {
-        loop {
-            match put() {
-                Err(Errno::AGAIN) => self.wait(PollFlags::OUT, None)?,
-                outcome => return Ok(outcome?),
-            };
-        }
-    }
-}
-
-impl Read for Socket {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        Ok(recv(&self.fd, into, RecvFlags::empty())?.0)
-    }
-}
-
-impl Write for Socket {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with_room(|| send(&self.fd, bytes, SendFlags::NOSIGNAL))
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.with_room(|| rustix::io::writev(&self.fd, slices))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-struct Encryption {
-    session: ServerConnection,
-    ciphertext: BufReader<Socket>,
-}
-
-impl Encryption {
-    /// Takes in what has arrived. Fails with `WouldBlock` if nothing has.
-    fn advance(&mut self, socket: &mut Socket) -> io::Result<()> {
-        if self.session.read_tls(&mut self.ciphertext)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        let processed = self.session.process_new_packets();
-        // After a failure too, since an alert tells the client why.
-        let sent = self.send_records(socket);
-        processed
-            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, format!("TLS: {error}")))?;
-        sent
-    }
-
-    fn send_records(&mut self, socket: &mut Socket) -> io::Result<()> {
-        while self.session.wants_write() {
-            self.session.write_tls(socket)?;
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self, socket: &mut Socket, into: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.session.reader().read(into) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.advance(socket)?,
-                outcome => return outcome,
-            }
-        }
-    }
-}
+use super::encryption::Encryption;
+use super::socket::{Impatient, Socket};
 
 pub struct Link {
     socket: Socket,
+    is_tcp: bool,
     encryption: Option<Box<Encryption>>,
 }
 
 impl Link {
     pub fn new(fd: Arc<OwnedFd>) -> Self {
-        Self { socket: Socket { fd, deadline: None }, encryption: None }
+        let is_tcp = socket_domain(&fd) != Ok(AddressFamily::UNIX);
+        Self { socket: Socket { fd, deadline: None }, is_tcp, encryption: None }
     }
 
     /// After it, waiting fails with `TimedOut`.
@@ -117,18 +34,12 @@ impl Link {
 
     /// Gives the client's certificate, if it showed one.
     pub fn start_tls(&mut self, config: Arc<ServerConfig>) -> io::Result<Option<&[u8]>> {
-        let session = ServerConnection::new(config).map_err(io::Error::other)?;
-        let ciphertext = BufReader::with_capacity(CIPHERTEXT_BUFFER, self.socket.clone());
-        let encryption = self.encryption.insert(Box::new(Encryption { session, ciphertext }));
-        while encryption.session.is_handshaking() {
-            match encryption.advance(&mut self.socket) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.socket.wait(PollFlags::IN, None)?;
-                }
-                outcome => outcome?,
-            }
-        }
-        Ok(encryption.session.peer_certificates().and_then(|chain| Some(&**chain.first()?)))
+        let encryption = Encryption::start(config, &mut self.socket)?;
+        Ok(self.encryption.insert(Box::new(encryption)).certificate())
+    }
+
+    pub fn is_tcp(&self) -> bool {
+        self.is_tcp
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -158,18 +69,34 @@ impl Link {
         self.socket.wait(PollFlags::IN, timeout)
     }
 
-    pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        let Some(encryption) = &mut self.encryption else { return self.socket.write_all(bytes) };
-        while !bytes.is_empty() {
-            bytes = &bytes[encryption.session.writer().write(bytes)?..];
-            encryption.send_records(&mut self.socket)?;
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.encryption {
+            Some(encryption) => encryption.send(&mut self.socket, bytes),
+            None => self.socket.write_all(bytes),
         }
-        Ok(())
     }
 
-    /// Moves bytes from a pipe to a link without TLS.
-    pub fn send_from(&mut self, pipe: &PipeReader, mut length: usize) -> io::Result<()> {
+    /// Takes what there is room for now, and says how much that was. A [`send`](Self::send) must
+    /// follow, if only of nothing.
+    pub fn send_at_once(&mut self, parts: [&[u8]; 2]) -> io::Result<usize> {
+        match &mut self.encryption {
+            Some(encryption) => encryption.send_at_once(&self.socket, parts),
+            None => Impatient(&self.socket).write_vectored(&parts.map(IoSlice::new)),
+        }
+    }
+
+    /// Sends `first`, and then bytes from a pipe, on a link without TLS.
+    pub fn send_from(
+        &mut self,
+        mut first: &[u8],
+        pipe: &PipeReader,
+        mut length: usize,
+    ) -> io::Result<()> {
         let socket = &self.socket;
+        while !first.is_empty() {
+            let flags = SendFlags::NOSIGNAL | SendFlags::MORE;
+            first = &first[socket.with_room(|| send(&socket.fd, first, flags))?..];
+        }
         let flags = SpliceFlags::NONBLOCK;
         while length > 0 {
             length -= socket.with_room(|| splice(pipe, None, &socket.fd, None, length, flags))?;
@@ -181,9 +108,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if let Some(encryption) = &mut self.encryption {
-            self.socket.deadline = Some(Instant::now());
-            encryption.session.send_close_notify();
-            let _ = encryption.send_records(&mut self.socket);
+            encryption.close(&self.socket);
         }
     }
 }

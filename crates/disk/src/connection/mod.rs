@@ -1,13 +1,17 @@
 //! One client, served by one thread from its greeting to its end.
 
 mod buffer;
+mod encryption;
+mod from_memory;
 mod link;
 mod negotiate;
 mod pacing;
 mod pipe;
 mod reads;
 mod service;
+mod socket;
 mod transmit;
+mod trials;
 mod waiting;
 mod writes;
 

@@ -37,7 +37,11 @@ impl<'a, 'b> Negotiation<'a, 'b> {
 
     pub fn run(mut self, link: &mut Link) -> io::Result<Option<Negotiated<'a>>> {
         let access = &self.service.config.access;
-        let policy = Policy { tls: access.tls(), offers_structure: !access.only_simple_replies };
+        let policy = Policy {
+            tls: access.tls(),
+            offers_structure: !access.only_simple_replies,
+            offers_status: !access.hides_holes,
+        };
         let mut handshake = Handshake::new(policy);
         let mut input = Vec::new();
         link.set_deadline(Some(self.deadline));
@@ -104,7 +108,7 @@ impl<'a, 'b> Negotiation<'a, 'b> {
         let storage = &self.service.config.storage;
         let export = Export {
             size: lease.disk.size,
-            is_read_only: storage.readonly,
+            is_read_only: lease.disk.is_read_only,
             is_shared: lease.is_shared(),
             offers_fua: !storage.hides_fua,
             preferred_block: BLOCK as u32,
@@ -123,6 +127,13 @@ impl<'a, 'b> Negotiation<'a, 'b> {
 impl Exports for Negotiation<'_, '_> {
     fn note_lack_of_tls(&mut self) {
         self.report(&Refusal::Policy("it did not start TLS".into()));
+    }
+
+    fn public_names(&mut self) -> Result<Vec<String>, Refusal> {
+        let names = self.service.disks.factory.public_names();
+        names
+            .map_err(|error| Refusal::Unavailable(error.to_string()))
+            .inspect_err(|refusal| self.report(refusal))
     }
 
     fn describe(&mut self, name: &str) -> Result<Export, Refusal> {

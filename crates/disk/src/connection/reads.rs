@@ -4,9 +4,9 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use unladen_host::sync::Permits;
 use unladen_nbd::{Command, Header, Request, Style};
 
-use super::pipe::Pipe;
 use super::transmit::{Failure, LARGE, LARGEST_EXACT_READ, PIECE, Transmission};
 use crate::store::CHUNK;
 
@@ -86,39 +86,34 @@ impl Transmission<'_> {
         header: impl Fn(usize) -> Option<Header>,
     ) -> Result<u64, Failure> {
         let whole = (range.end - range.start) as usize;
-        // Lending a part would begin a simple reply before the rest had been read.
-        let is_one_piece = whole <= PIECE && range.start as usize % CHUNK + whole <= CHUNK;
-        let may_lend =
-            is_one_piece || most_copied == PIECE || self.session.style() != Style::Simple;
-        let lent = if whole >= LARGE && may_lend { self.borrow_pages(&range) } else { 0 };
-        let length = if lent > 0 { lent } else { whole.min(most_copied) };
+        let piece = whole.min(PIECE).min(CHUNK - range.start as usize % CHUNK);
+        // Sending a part would begin a simple reply before the rest had been read.
+        let may_split = most_copied == PIECE || self.session.style() != Style::Simple;
+        if self.store.is_in_memory() && (piece == whole || may_split) {
+            let sent =
+                self.send_from_memory(range.start..range.start + piece as u64, whole, &header)?;
+            if sent > 0 {
+                return Ok(sent as u64);
+            }
+        }
+        let is_long = whole.min(most_copied) > PIECE && self.may_have_long_output();
+        let length = whole.min(if is_long { most_copied } else { PIECE });
         let header = header(length);
         let header = header.as_deref().unwrap_or_default();
-        if lent > 0 {
-            self.push(header)?;
-            self.send()?;
-            let pipe = self.pipe.as_ref().ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
-            self.link.send_from(&pipe.reader, length)?;
-        } else {
-            let total = header.len() + length;
-            self.make_room(total)?;
-            let (head, data) = self.output.room(total)[..total].split_at_mut(header.len());
-            head.copy_from_slice(header);
-            self.store.read(range.start, data).map_err(Failure::Store)?;
-            self.output.commit(total);
-        }
+        let total = header.len() + length;
+        self.make_room(total)?;
+        let (head, data) = self.output.room(total)[..total].split_at_mut(header.len());
+        head.copy_from_slice(header);
+        self.store.read(range.start, data).map_err(Failure::Store)?;
+        self.output.commit(total);
         Ok(length as u64)
     }
 
-    fn borrow_pages(&mut self, range: &Range<u64>) -> usize {
-        if self.link.is_encrypted() || !self.store.is_in_memory() {
-            return 0;
-        }
-        if self.pipe.is_none() {
-            self.pipe = Pipe::open(PIECE);
-        }
-        let piece = range.start..range.end.min(range.start + PIECE as u64);
-        self.pipe.as_ref().map_or(0, |pipe| self.store.lend(piece, &pipe.writer))
+    fn may_have_long_output(&mut self) -> bool {
+        static LONG_OUTPUTS: Permits = Permits::new();
+        let most = self.service.budget.long_outputs;
+        self.long_output = self.long_output.take().or_else(|| LONG_OUTPUTS.take_one_of(most));
+        self.long_output.is_some()
     }
 
     /// Has the device work on the waiting reads together, as it would for a pool of threads.

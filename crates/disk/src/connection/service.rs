@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::admission::Connections;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::disks::Disks;
 use crate::log::Log;
@@ -10,6 +11,7 @@ use crate::notices::Notices;
 
 pub struct Service {
     pub config: Config,
+    pub budget: Budget,
     pub disks: Disks,
     pub connections: Arc<Connections>,
     pub tls: Option<Arc<rustls::ServerConfig>>,

@@ -8,13 +8,15 @@ use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno as OsError;
-use unladen_nbd::{Command, Errno, Extent, Fault, Request, Session};
+use unladen_host::sync::Permit;
+use unladen_nbd::{Command, Errno, Extent, Fault, LARGEST_PAYLOAD, Request, Session};
 
 use super::buffer::Buffer;
 use super::link::{Link, violation};
 use super::pacing::Pacing;
 use super::pipe::Pipe;
 use super::service::Service;
+use super::trials::Trials;
 use crate::admission::Admitted;
 use crate::config::Flush;
 use crate::disks::Disk;
@@ -47,14 +49,23 @@ impl From<io::Error> for Failure {
     }
 }
 
+fn bytes_moved(request: &Request) -> u64 {
+    match request.command {
+        Command::Read { .. } => request.length.min(LARGEST_PAYLOAD),
+        _ => request.payload,
+    }
+}
+
 pub struct Transmission<'a> {
-    service: &'a Service,
+    pub(super) service: &'a Service,
     admitted: &'a Admitted,
     pub(super) link: &'a mut Link,
     pub(super) session: Session,
     pub(super) store: &'a dyn Store,
     pub(super) input: Buffer,
     pub(super) output: Buffer,
+    /// Lets `output` hold more than a piece.
+    pub(super) long_output: Option<Permit>,
     pub(super) pipe: Option<Pipe>,
     /// How many of the requests in `input` have had their data asked for in advance.
     pub(super) prefetched: usize,
@@ -65,7 +76,9 @@ pub struct Transmission<'a> {
     /// Requests that are done but for a real flush, and when each started. They share one.
     awaiting_flush: Vec<(Request, Duration)>,
     pub(super) journal: Option<Journal<'a>>,
+    pub(super) trials: Trials,
     pub(super) pacing: Pacing,
+    pub(super) batch_started: Instant,
     pub(super) served_in_batch: u32,
     replies_kept_since: Option<Instant>,
     last_reported: Option<Errno>,
@@ -88,6 +101,7 @@ impl<'a> Transmission<'a> {
             store: &*disk.store,
             input: Buffer::new(PIECE + BLOCK)?,
             output: Buffer::new(LARGEST_EXACT_READ + BLOCK)?,
+            long_output: None,
             pipe: None,
             prefetched: 0,
             is_streaming: false,
@@ -95,7 +109,9 @@ impl<'a> Transmission<'a> {
             flush: service.config.storage.flush(),
             awaiting_flush: Vec::new(),
             journal,
+            trials: Trials::new(service.config.operation.shortcuts, Instant::now()),
             pacing: Pacing::default(),
+            batch_started: Instant::now(),
             served_in_batch: 0,
             replies_kept_since: None,
             last_reported: None,
@@ -114,7 +130,9 @@ impl<'a> Transmission<'a> {
                 Ok(Some(request)) => {
                     self.input.take(size);
                     self.serve(&request)?;
-                    if !self.input.is_empty() && self.is_keeping_replies_too_long() {
+                    let now = Instant::now();
+                    self.trials.note_request(bytes_moved(&request), now);
+                    if !self.input.is_empty() && self.is_keeping_replies_too_long(now) {
                         self.send()?;
                     }
                 }
@@ -123,8 +141,7 @@ impl<'a> Transmission<'a> {
         }
     }
 
-    fn is_keeping_replies_too_long(&mut self) -> bool {
-        let now = Instant::now();
+    fn is_keeping_replies_too_long(&mut self, now: Instant) -> bool {
         now - *self.replies_kept_since.get_or_insert(now) > LONGEST_KEPT
     }
 
@@ -141,7 +158,10 @@ impl<'a> Transmission<'a> {
             Ok(extents) => self.succeed(request, started, &extents),
             Err(Failure::Refused(fault)) => self.fail(request, started, &fault),
             Err(Failure::Store(error)) => {
-                let fault = self.report(&error);
+                let mut fault = self.report(&error);
+                if fault.errno == Errno::NoSpace && self.has_promised_room(request) {
+                    fault.errno = Errno::Io;
+                }
                 self.fail(request, started, &fault)
             }
             Err(Failure::Link(error)) => Err(error),
@@ -177,6 +197,15 @@ impl<'a> Transmission<'a> {
             Command::Disconnect | Command::Unknown => {}
         }
         Ok(Vec::new())
+    }
+
+    /// The protocol forbids `ENOSPC` where block status shows no hole, as over the data of a base
+    /// image. To show a hole there would tell clients that they need not copy that data.
+    fn has_promised_room(&self, request: &Request) -> bool {
+        let range = request.offset..request.offset + request.length;
+        let has_no_hole = |extents: Vec<Extent>| extents.iter().all(|extent| !extent.is_hole);
+        self.session.offers_status()
+            && self.store.extents(range, MOST_EXTENTS).is_ok_and(has_no_hole)
     }
 
     fn needs_real_flush(&self, request: &Request) -> bool {
@@ -234,10 +263,13 @@ impl<'a> Transmission<'a> {
         if self.output.len() + length > PIECE { self.send() } else { Ok(()) }
     }
 
+    /// Before a client sees a reply, its request is on its way to the log.
+    pub(super) fn hand_over_log(&mut self) {
+        self.journal.iter_mut().for_each(Journal::hand_over);
+    }
+
     pub(super) fn send(&mut self) -> io::Result<()> {
-        if let Some(journal) = &mut self.journal {
-            journal.hand_over();
-        }
+        self.hand_over_log();
         self.replies_kept_since = None;
         self.link.send(self.output.take_all())
     }

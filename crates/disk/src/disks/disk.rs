@@ -12,6 +12,7 @@ pub struct Disk {
     /// The same only for the same bytes.
     pub id: String,
     pub size: u64,
+    pub is_read_only: bool,
     pub store: Box<dyn Store>,
     pub(super) quota: Option<Arc<Quota>>,
     pub(super) tenant: Option<Arc<Tenant>>,

@@ -10,9 +10,11 @@ use unladen_quota::Quota;
 use unladen_sys::signal::Inherited;
 
 use super::disk::Disk;
+use super::files::Files;
 use super::format::{Formatter, copy_image};
+use super::image_lock;
 use super::tenants::Tenant;
-use super::{file_id, image_lock};
+use crate::budget::Budget;
 use crate::config::{Storage, StoreKind};
 use crate::notices::Notices;
 use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile};
@@ -20,11 +22,11 @@ use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiere
 pub struct Factory {
     /// The server's.
     pub quota: Quota,
+    pub records: Quota,
     pub ram: Option<Arc<Ram>>,
     pub formatter: Option<Formatter>,
-    file: Option<PathBuf>,
+    files: Option<Files>,
     is_read_only: bool,
-    avoids_cache: bool,
     size: u64,
     /// `None` for the memory store.
     directory: Option<PathBuf>,
@@ -32,7 +34,12 @@ pub struct Factory {
 }
 
 impl Factory {
-    pub fn new(storage: &Storage, signals: Inherited, notices: &Notices) -> Result<Self> {
+    pub fn new(
+        storage: &Storage,
+        budget: Budget,
+        signals: Inherited,
+        notices: &Notices,
+    ) -> Result<Self> {
         let base = storage.base.as_deref().map(open_base).transpose()?;
         let base_size = base.as_ref().map_or(0, |base| base.size());
         let size = storage.size.unwrap_or(base_size);
@@ -49,8 +56,7 @@ impl Factory {
         }
         let default_quota = match (&storage.file, is_in_memory) {
             (Some(_), _) => u64::MAX,
-            // Page tables and records add up to 60% for blocks that lie far apart.
-            (None, true) => unladen_host::memory::limit() / 5 * 3,
+            (None, true) => budget.stored_bytes,
             (None, false) => {
                 let free =
                     rustix::fs::statvfs(storage.directory()).map(|it| it.f_bavail * it.f_frsize);
@@ -59,11 +65,11 @@ impl Factory {
         };
         Ok(Self {
             quota: Quota::new("server", storage.quota.unwrap_or(default_quota)),
+            records: Quota::new("server", budget.records),
             ram: storage.ram.map(|ram| Arc::new(Ram::new(ram as usize))),
             formatter: Formatter::new(storage, size, signals),
-            file: storage.file.clone(),
+            files: Files::of(storage),
             is_read_only: storage.readonly,
-            avoids_cache: storage.avoids_cache,
             size,
             directory: (!is_in_memory).then(|| storage.directory()),
             base,
@@ -71,29 +77,45 @@ impl Factory {
     }
 
     pub fn serves_file(&self) -> bool {
-        self.file.is_some()
+        self.files.is_some()
+    }
+
+    pub fn public_names(&self) -> Result<Vec<String>> {
+        self.files.as_ref().map_or(Ok(vec![String::new()]), Files::names)
     }
 
     pub(super) fn rehearse(&self) -> Result<()> {
+        self.public_names()?;
         self.medium(self.size)?;
         self.formatter.as_ref().map_or(Ok(()), Formatter::make_spare)
     }
 
-    pub(super) fn make(&self, tenant: Option<Arc<Tenant>>) -> Result<Disk> {
-        if let Some(path) = &self.file {
-            return self.open_file(path);
+    pub(super) fn make(&self, name: &str, tenant: Option<Arc<Tenant>>) -> Result<Disk> {
+        if let Some(files) = &self.files {
+            return files.open(name);
         }
         let image = self.formatter.as_ref().map(Formatter::image).transpose()?;
         let size = image.as_ref().map_or(self.size, |image| image.size);
         let owner = tenant.as_ref().map_or(&self.quota, |tenant| &tenant.quota);
         let quota = Arc::new(owner.child("disk", u64::MAX));
-        let store = Sparse::new(size, self.medium(size)?, self.base.clone(), quota.clone());
+        let records = tenant.as_ref().map_or(&self.records, |tenant| &tenant.records);
+        let records = records.child("disk", u64::MAX);
+        let store =
+            Sparse::new(size, self.medium(size)?, self.base.clone(), quota.clone(), records);
         if let Some(image) = image {
             copy_image(&image, &store).context("cannot store the formatted disk")?;
         }
         let id = secrets::random().context("cannot give the disk an identity")?;
         let store: Box<dyn Store> = Box::new(store);
-        Ok(Disk { id, size, store, quota: Some(quota), tenant, made: Instant::now() })
+        Ok(Disk {
+            id,
+            size,
+            is_read_only: self.is_read_only,
+            store,
+            quota: Some(quota),
+            tenant,
+            made: Instant::now(),
+        })
     }
 
     fn medium(&self, size: u64) -> Result<Box<dyn Medium>> {
@@ -109,29 +131,6 @@ impl Factory {
         Ok(match self.ram.clone() {
             Some(ram) => Box::new(Tiered { ram, spill }),
             None => Box::new(spill),
-        })
-    }
-
-    fn open_file(&self, path: &Path) -> Result<Disk> {
-        let attempt = format!("cannot serve {}", path.display());
-        let mut file = ExistingFile::open(path, self.is_read_only).advise(
-            &attempt,
-            "--file takes an existing file or unmounted device, writable unless -r is given",
-        )?;
-        match self.is_read_only {
-            true => image_lock::lock_for_reading(&file.file),
-            false => image_lock::lock_for_writing(&file.file).context(&attempt)?,
-        }
-        file.avoids_cache = self.avoids_cache;
-        let id = file_id::of_file(&file.file).context(&attempt)?;
-        let size = file.size;
-        Ok(Disk {
-            id,
-            size,
-            store: Box::new(file),
-            quota: None,
-            tenant: None,
-            made: Instant::now(),
         })
     }
 }

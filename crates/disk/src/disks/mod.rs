@@ -3,6 +3,7 @@
 mod disk;
 mod factory;
 mod file_id;
+mod files;
 mod format;
 mod image_lock;
 mod tenants;
@@ -23,6 +24,7 @@ pub use self::factory::Factory;
 pub use self::format::private_directory;
 pub use self::tenants::Client;
 use self::tenants::{Fingerprint, Tenants};
+use crate::budget::Budget;
 use crate::config::{Sharing, Storage, tenants_share};
 use crate::notices::Notices;
 
@@ -36,6 +38,8 @@ enum Key {
     Named(Option<Fingerprint>, String),
     /// One connection's.
     Private(u64),
+    /// In the server's directory.
+    File(String),
 }
 
 struct Entry {
@@ -80,11 +84,16 @@ struct Hold<'a> {
 
 impl Disks {
     /// Tries out what every disk will need, so that a mistake is reported before any client comes.
-    pub fn new(storage: &Storage, signals: Inherited, notices: &Notices) -> Result<Self> {
-        let factory = Factory::new(storage, signals, notices)?;
+    pub fn new(
+        storage: &Storage,
+        budget: Budget,
+        signals: Inherited,
+        notices: &Notices,
+    ) -> Result<Self> {
+        let factory = Factory::new(storage, budget, signals, notices)?;
         let mut entries = HashMap::new();
         if storage.sharing == Sharing::All {
-            let disk = Arc::new(OnceLock::from(Ok(Arc::new(factory.make(None)?))));
+            let disk = Arc::new(OnceLock::from(Ok(Arc::new(factory.make("", None)?))));
             entries.insert(Key::Only, Entry { disk, tenant: None, leases: 0, kept_until: None });
         } else {
             factory.rehearse()?;
@@ -110,6 +119,7 @@ impl Disks {
         let key = match self.sharing {
             Sharing::All => Key::Only,
             Sharing::ByName if !name.is_empty() => Key::Named(client.fingerprint(), name.into()),
+            Sharing::ByFile => Key::File(name.into()),
             _ => Key::Private(connection),
         };
         let mut entries = self.entries.locked();
@@ -127,8 +137,8 @@ impl Disks {
         let disk = entry.disk.clone();
         drop(entries);
         let hold = Hold { disks: self, key, earns: None };
-        let tenant = || self.tenants.of(client, &self.factory.quota);
-        match disk.get_or_init(|| self.factory.make(Some(tenant())).map(Arc::new)) {
+        let tenant = || self.tenants.of(client, &self.factory.quota, &self.factory.records);
+        match disk.get_or_init(|| self.factory.make(name, Some(tenant())).map(Arc::new)) {
             Ok(disk) => Ok(Lease { disk: disk.clone(), hold }),
             Err(error) => Err(Refusal::Unavailable(error.to_string())),
         }
@@ -180,7 +190,11 @@ impl Disks {
         let now = Instant::now();
         let live = disks.into_iter().map(|(key, disk, connections, expiry)| LiveDisk {
             kind: self.kind(&key).name().into(),
-            name: if let Key::Named(_, name) = key { name } else { String::new() },
+            name: if let Key::Named(_, name) | Key::File(name) = key {
+                name
+            } else {
+                String::new()
+            },
             id: disk.id.clone(),
             tenant: disk.tenant.as_ref().map(|tenant| tenant.name.clone()),
             size_bytes: disk.size,
@@ -203,6 +217,7 @@ impl Disks {
     fn kind(&self, key: &Key) -> Kind {
         match key {
             Key::Only if self.factory.serves_file() => Kind::File,
+            Key::File(_) => Kind::File,
             Key::Only => Kind::Shared,
             Key::Named(..) => Kind::Temporary { grace: self.grace },
             Key::Private(_) => Kind::Private,
@@ -220,7 +235,8 @@ impl Lease<'_> {
 
     /// How long the disk outlives this lease, if it is the last. `None` is as long as the server.
     pub fn grace(&self) -> Option<Duration> {
-        (self.hold.key != Key::Only).then(|| self.hold.earns.unwrap_or_default())
+        (!matches!(self.hold.key, Key::Only | Key::File(_)))
+            .then(|| self.hold.earns.unwrap_or_default())
     }
 
     pub fn is_shared(&self) -> bool {
@@ -245,6 +261,9 @@ impl Drop for Hold<'_> {
         }
         if entry.kept_until > Some(Instant::now()) {
             self.disks.expiry_added.notify_one();
+        } else if let Key::File(_) = self.key {
+            // Its lock must be gone before the next client can ask for it.
+            entries.remove(&self.key);
         } else {
             let entry = entries.remove(&self.key);
             drop(entries);

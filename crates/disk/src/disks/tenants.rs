@@ -9,6 +9,8 @@ use unladen_endpoint::secrets::digest;
 use unladen_host::sync::Lock;
 use unladen_quota::Quota;
 
+use crate::config::tenants_share;
+
 pub type Fingerprint = [u8; 32];
 
 /// The best that is known of a client.
@@ -54,6 +56,7 @@ impl fmt::Display for Client {
 pub struct Tenant {
     pub name: String,
     pub quota: Quota,
+    pub records: Quota,
 }
 
 /// The clients that have disks.
@@ -67,12 +70,13 @@ impl Tenants {
         Self { limit: limit.unwrap_or(u64::MAX), known: Mutex::default() }
     }
 
-    pub fn of(&self, client: &Client, server: &Quota) -> Arc<Tenant> {
+    pub fn of(&self, client: &Client, server: &Quota, records: &Quota) -> Arc<Tenant> {
         let mut known = self.known.locked();
         known.get(client).and_then(Weak::upgrade).unwrap_or_else(|| {
             known.retain(|_, tenant| tenant.strong_count() > 0);
             let quota = server.child("tenant", self.limit);
-            let tenant = Arc::new(Tenant { name: client.to_string(), quota });
+            let records = records.child("tenant", tenants_share(records.limit() as usize) as u64);
+            let tenant = Arc::new(Tenant { name: client.to_string(), quota, records });
             known.insert(client.clone(), Arc::downgrade(&tenant));
             tenant
         })

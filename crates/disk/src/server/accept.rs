@@ -1,29 +1,34 @@
 //! Taking connections from clients, from `disk list` and from Prometheus.
 
+use std::fmt::Arguments;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::net::{SocketFlags, acceptfrom_with, sockopt};
+use rustix::net::{SocketAddrAny, SocketFlags, acceptfrom_with, sockopt};
 use rustix::process::geteuid;
 use unladen_endpoint::discovery::{self, LiveServer};
 use unladen_host::sync::Permits;
 use unladen_host::{Context, Result};
 
-use super::lifetime::Lifetime;
+use super::lifetime::{self, Lifetime};
 use super::local_user;
 use crate::connection::{self, Service};
 use crate::disks::{Client, Disks};
 use crate::metrics;
 
-/// Room for a few large replies, so that the client and the server work at the same time.
-const UNIX_SEND_BUFFER: usize = 1 << 20;
+/// The kernel doubles it, which is room for two pieces of a reply: the client and the server work
+/// at the same time, and what lies between them stays in the processor's cache.
+const UNIX_SEND_BUFFER: usize = 288 << 10;
+/// What waits in a socket is sent on the processor that takes the acknowledgement, which on one
+/// host is the client's.
+const MOST_UNSENT: u32 = 64 << 10;
 /// A host that has vanished gives up its disk after about two minutes.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 const PROBE_EVERY: Duration = Duration::from_secs(10);
@@ -95,33 +100,28 @@ fn accept_client(listener: BorrowedFd<'_>, service: &Arc<Service>) -> io::Result
     }
     let (socket, address) =
         acceptfrom_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
+    start_client(socket, address, service).map(drop)
+}
+
+/// Gives the client's thread, unless it is refused.
+pub fn start_client(
+    socket: OwnedFd,
+    address: Option<SocketAddrAny>,
+    service: &Arc<Service>,
+) -> io::Result<Option<JoinHandle<()>>> {
     let client = match address.and_then(|address| SocketAddr::try_from(address).ok()) {
+        Some(address) if !may_connect(&socket, address, service)? => {
+            service.connections.count_refusal();
+            return Ok(None);
+        }
         Some(address) => {
-            let host = address.ip().to_canonical();
-            if !service.config.access.allows(host) {
-                service.connections.count_refusal();
-                service.notices.sparingly(format_args!("refused {host}, which --allow leaves out"));
-                return Ok(());
-            }
-            if !service.config.access.is_guarded() {
-                let owner =
-                    local_user::owner(address, rustix::net::getsockname(&socket)?.try_into()?);
-                if !owner.is_some_and(|uid| uid == 0 || uid == geteuid().as_raw()) {
-                    service.connections.count_refusal();
-                    if let Some(uid) = owner {
-                        service.notices.sparingly(format_args!(
-                            "refused user {uid}; --allow {host} lets in every user of this host"
-                        ));
-                    }
-                    return Ok(());
-                }
-            }
             sockopt::set_tcp_nodelay(&socket, true)?;
+            unladen_sys::network::limit_unsent(socket.as_fd(), MOST_UNSENT)?;
             sockopt::set_socket_keepalive(&socket, true)?;
             sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
             sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
             sockopt::set_tcp_keepcnt(&socket, PROBES)?;
-            Client::Host(host)
+            Client::Host(address.ip().to_canonical())
         }
         None => {
             sockopt::set_socket_send_buffer_size(&socket, UNIX_SEND_BUFFER)?;
@@ -130,8 +130,36 @@ fn accept_client(listener: BorrowedFd<'_>, service: &Arc<Service>) -> io::Result
     };
     let admitted = service.connections.enter(socket);
     let service = service.clone();
-    let serve = move || connection::serve(&service, &admitted, client);
-    thread::Builder::new().name("connection".into()).spawn(serve).map(drop)
+    let serve = move || {
+        connection::serve(&service, &admitted, client);
+        if admitted.leave() && service.config.operation.ends_with_clients {
+            lifetime::end();
+        }
+    };
+    thread::Builder::new().name("connection".into()).spawn(serve).map(Some)
+}
+
+/// Tells the operator why not.
+fn may_connect(socket: &OwnedFd, peer: SocketAddr, service: &Service) -> io::Result<bool> {
+    let host = peer.ip().to_canonical();
+    let refuse = |who: Arguments<'_>| {
+        service.notices.sparingly(format_args!("refused {who}"));
+        Ok(false)
+    };
+    if !service.config.access.allows(host) {
+        return refuse(format_args!("{host}, which --allow leaves out"));
+    } else if service.config.access.is_guarded() {
+        return Ok(true);
+    }
+    match local_user::owner(peer, rustix::net::getsockname(socket)?.try_into()?) {
+        Some(uid) if uid == 0 || uid == geteuid().as_raw() => Ok(true),
+        Some(uid) => {
+            refuse(format_args!("user {uid}; --allow {host} lets in every user of this host"))
+        }
+        // It has hung up already.
+        None if host.is_loopback() => Ok(false),
+        None => refuse(format_args!("{host}, since no --allow names it")),
+    }
 }
 
 fn describe(disks: &Disks, uris: Vec<String>) -> LiveServer {

@@ -12,14 +12,16 @@ pub struct Parent(Option<PipeWriter>);
 impl Parent {
     pub const NONE: Self = Self(None);
 
-    /// Says whether there was one, in which case standard error now leads nowhere.
-    pub fn release(&mut self) -> io::Result<bool> {
+    /// Says whether there was one, in which case standard error now leads nowhere, unless it is kept.
+    pub fn release(&mut self, keeps_stderr: bool) -> io::Result<bool> {
         let Some(pipe) = &mut self.0 else { return Ok(false) };
         // A script that reads our output would otherwise wait for the server's end.
         let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
-        rustix::stdio::dup2_stderr(&null)?;
+        if !keeps_stderr {
+            rustix::stdio::dup2_stderr(&null)?;
+        }
         pipe.write_all(READY.as_bytes())?;
         self.0 = None;
         Ok(true)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, getppid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, getppid, pidfd_open};
 use unladen_endpoint::Endpoint;
 use unladen_host::{Context, Result};
 use unladen_nbd::Tls;
@@ -125,6 +125,11 @@ impl Lifetime {
         }
         found
     }
+}
+
+/// Ends the server from any of its threads.
+pub fn end() {
+    let _ = signal::send(getpid(), SIGTERM);
 }
 
 fn as_a_shell_gives_it(status: ExitStatus) -> u8 {

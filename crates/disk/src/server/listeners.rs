@@ -17,6 +17,7 @@ use super::created_files::CreatedFiles;
 use crate::config::{Access, Config};
 
 const BACKLOG: i32 = 4096;
+const NEW_SOCKETS_LABEL: &str = "/proc/thread-self/attr/sockcreate";
 
 #[derive(Default)]
 pub struct Listeners {
@@ -32,8 +33,8 @@ impl Listeners {
         let mut listeners = Self::default();
         for socket in unladen_sys::descriptors::activated().context(attempt)? {
             refuse_if(
-                access.unix.is_some() || access.ipaddr.is_some() || access.port.is_some(),
-                "the server was started with its sockets; leave out -U, -i and -p",
+                access.has_address() || access.on_stdin,
+                "the server was started with its sockets; leave out -U, -i, -p and -s",
             )?;
             let listens = sockopt::socket_acceptconn(&socket) == Ok(true)
                 && sockopt::socket_type(&socket) == Ok(SocketType::STREAM);
@@ -52,6 +53,18 @@ impl Listeners {
     }
 
     pub fn bind(config: &Config, created_files: &mut CreatedFiles) -> Result<Self> {
+        let Some(label) = &config.access.socket_label else {
+            return Self::bind_all(config, created_files);
+        };
+        let attempt = "cannot label the sockets";
+        let way_out = "--selinux-label needs SELinux, and a label that its policy knows";
+        std::fs::write(NEW_SOCKETS_LABEL, label).advise(attempt, way_out)?;
+        let listeners = Self::bind_all(config, created_files)?;
+        // A line's end alone stands for the default.
+        std::fs::write(NEW_SOCKETS_LABEL, "\n").context(attempt).map(|()| listeners)
+    }
+
+    fn bind_all(config: &Config, created_files: &mut CreatedFiles) -> Result<Self> {
         let access = &config.access;
         let mut listeners = Self::default();
         let asks_for_tcp = access.ipaddr.is_some() || access.port.is_some();

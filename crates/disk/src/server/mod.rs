@@ -6,7 +6,9 @@ mod created_files;
 mod lifetime;
 mod listeners;
 mod local_user;
+mod stdio;
 
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,8 +16,10 @@ use std::time::Duration;
 
 use rustix::net::Shutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 use sd_notify::NotifyState;
 use unladen_endpoint::{discovery, tls};
+use unladen_host::user::{self, User};
 use unladen_host::{Context, Result, refuse_if};
 use unladen_nbd::Tls;
 
@@ -24,16 +28,16 @@ use self::background::Parent;
 use self::created_files::CreatedFiles;
 use self::lifetime::Lifetime;
 use self::listeners::Listeners;
+use self::stdio::Stdio;
 use crate::admission::Connections;
-use crate::config::{Config, Flush, Sharing, tenants_share};
+use crate::budget::Budget;
+use crate::config::{Config, Destination, Flush, Sharing, tenants_share};
 use crate::connection::Service;
 use crate::disks::Disks;
 use crate::log::Log;
 use crate::metrics;
 use crate::notices::Notices;
 
-const DEFAULT_MOST_CONNECTIONS: usize = 4096;
-const MOST_HANDSHAKES: usize = 1024;
 /// Each of the three waits at the end: for requests, for their threads, and for the log.
 const PARTING: Duration = Duration::from_millis(300);
 
@@ -47,7 +51,7 @@ pub fn serve(config: Config, notice: fn(&str)) -> Result<u8> {
     check_outputs(&config)?;
     // These are addressed to this process, and not to a copy.
     let inherited = Listeners::inherited(&config.access)?;
-    let notices = Notices::new(notice);
+    let notices = Notices::new(notice, config.operation.notices);
     if config.operation.in_background && inherited.sockets.is_empty() {
         background::start(|parent| run(config, inherited, notices, parent)).map(|()| 0)
     } else {
@@ -58,11 +62,20 @@ pub fn serve(config: Config, notice: fn(&str)) -> Result<u8> {
 fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Parent) -> Result<u8> {
     let Config { storage, access, operation } = &config;
     let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
+    let stdio = access.on_stdin.then(|| Stdio::take(&notices)).transpose()?;
+    let user = operation.user.as_deref().map(User::look_up).transpose()?;
+    let user = user.filter(|user| !user.is_current());
+    if operation.locks_memory {
+        lock_memory(user.is_some())?;
+    }
     let certificates = access.tls_certificates.as_deref();
     let load_tls =
         || tls::for_server(certificates, access.tls_verify_peer, |text| notices.always(text));
     let tls = (access.tls() != Tls::Off).then(load_tls).transpose()?;
-    let disks = Disks::new(storage, lifetime.signals, &notices)?;
+    let budget = Budget::of(unladen_host::memory::limit(), storage);
+    let make_disks = || Disks::new(storage, budget, lifetime.signals, &notices);
+    let disks =
+        user::with_rights_of(user.as_ref(), make_disks).context("cannot act as --user")??;
     let metrics = operation.metrics.as_ref().map(|at| metrics::listen(at, access)).transpose()?;
     let discovery = discovery::listen().map_err(|error| {
         notices.always(format_args!("`disk list` will not find this server: {error}"));
@@ -73,7 +86,7 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
 
     lifetime.take_over_signals();
     let mut created_files = CreatedFiles::default();
-    let listeners = match inherited.sockets.is_empty() {
+    let listeners = match inherited.sockets.is_empty() && stdio.is_none() {
         true => Listeners::bind(&config, &mut created_files)?,
         false => inherited,
     };
@@ -83,20 +96,25 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
     }
     let uris: Vec<_> =
         listeners.endpoints.iter().map(|at| at.uri(access.tls() == Tls::Required, "")).collect();
-    if operation.run.is_none() || operation.verbose {
+    if let Some(uri) = uris.first().filter(|_| operation.prints_uri) {
+        writeln!(std::io::stdout(), "{uri}").context("cannot print the URI")?;
+    }
+    if stdio.is_none() && (operation.run.is_none() || operation.verbose) {
         notices.always(format_args!("serving {}", uris.join(" and ")));
     }
     if let Some(address) = metrics.as_ref().and_then(|socket| socket.local_addr().ok()) {
         notices.always(format_args!("metrics are at http://{address}/metrics"));
     }
-    let connections = Arc::new(connections_that_fit(&config, &notices));
-    let service = Arc::new(Service { config, disks, connections, tls, log, notices });
-    start_helpers(&service)?;
+    let connections = Arc::new(connections_that_fit(&config, budget, &notices));
+    let service = Arc::new(Service { config, budget, disks, connections, tls, log, notices });
 
     let operation = &service.config.operation;
     if let Some(path) = &operation.pidfile {
         created_files.write_pid_file(path)?;
     }
+    // Before any thread starts, since each has credentials of its own.
+    user.as_ref().map(User::switch).transpose()?;
+    start_helpers(&service)?;
     if let Some(script) = &operation.run {
         lifetime.run(script, &service.config, &listeners.endpoints)?;
     }
@@ -104,11 +122,13 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(
         Resource::Nofile,
-        Rlimit { current: Some(descriptors_wanted(&service.config)), maximum },
+        Rlimit { current: Some(descriptors_wanted(&service.config, budget)), maximum },
     );
-    if parent.release().context("cannot go into the background")? {
-        service.notices.divert_to_syslog();
+    let keeps_stderr = operation.notices == Some(Destination::Stderr);
+    if parent.release(keeps_stderr).context("cannot go into the background")? {
+        service.notices.note_loss_of_stderr();
     }
+    stdio.map(|stdio| stdio.serve(service.clone())).transpose()?;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     let sockets = Sockets { clients: listeners.sockets, uris, discovery: discovery.ok(), metrics };
@@ -117,6 +137,18 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
     let finished = finish(&service);
     std::mem::forget(service);
     finished.and(status)
+}
+
+/// The limit on locked memory counts addresses, of which a sparse disk has far more than it uses.
+fn lock_memory(gives_up_privilege: bool) -> Result<()> {
+    let attempt = "cannot keep the server's memory from being swapped";
+    let has_privilege =
+        capabilities(None).is_ok_and(|ours| ours.effective.contains(CapabilitySet::IPC_LOCK));
+    if gives_up_privilege || !has_privilege {
+        setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })
+            .advise(attempt, "start it as root, or with `ulimit -l unlimited`")?;
+    }
+    unladen_sys::pages::lock_all().advise(attempt, "that takes Linux 5.18")
 }
 
 fn check_outputs(Config { storage, operation, .. }: &Config) -> Result<()> {
@@ -131,17 +163,17 @@ fn check_outputs(Config { storage, operation, .. }: &Config) -> Result<()> {
 }
 
 /// As many as the server could use, within the hard limit. More would slow a sweep in mkfs.
-fn descriptors_wanted(config: &Config) -> u64 {
-    let connections = config.access.max_connections.unwrap_or(DEFAULT_MOST_CONNECTIONS);
-    let wanted = [connections, config.storage.most_disks(), 2 * MOST_HANDSHAKES];
+fn descriptors_wanted(config: &Config, budget: Budget) -> u64 {
+    let connections = config.access.max_connections.unwrap_or(budget.connections);
+    let wanted = [connections, config.storage.most_disks(), 2 * budget.handshakes];
     let wanted = wanted.into_iter().fold(0, usize::saturating_add) as u64;
     let limit = getrlimit(Resource::Nofile);
     wanted.max(limit.current.unwrap_or(0)).min(limit.maximum.unwrap_or(u64::MAX))
 }
 
-fn connections_that_fit(config: &Config, notices: &Notices) -> Connections {
-    let descriptors = descriptors_wanted(config) as usize;
-    let handshakes = MOST_HANDSHAKES.min(descriptors / 8).max(1);
+fn connections_that_fit(config: &Config, budget: Budget, notices: &Notices) -> Connections {
+    let descriptors = descriptors_wanted(config, budget) as usize;
+    let handshakes = budget.handshakes.min(descriptors / 8).max(1);
     let fitting = (descriptors - 2 * handshakes).max(1);
     let asked = config.access.max_connections;
     if asked > Some(fitting) {
@@ -149,7 +181,7 @@ fn connections_that_fit(config: &Config, notices: &Notices) -> Connections {
             "the open-files limit leaves room for only {fitting} connections"
         ));
     }
-    let most = asked.unwrap_or(DEFAULT_MOST_CONNECTIONS).min(fitting);
+    let most = asked.unwrap_or(budget.connections).min(fitting);
     Connections::new(
         most,
         config.access.tenant_connections.unwrap_or(tenants_share(most)),

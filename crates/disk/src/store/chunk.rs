@@ -8,7 +8,7 @@ use unladen_quota::{Charge, Quota};
 
 use super::base::Base;
 use super::blocks::{BLOCK, Blocks, relative};
-use super::interface::{Clearing, Source, data, hole};
+use super::interface::{Clearing, Sink, Source, data, hole};
 use super::medium::Allocation;
 
 /// What a chunk needs of its disk.
@@ -204,9 +204,14 @@ impl Chunk {
     }
 
     pub fn lend(&mut self, bytes: Range<usize>, pipe: &PipeWriter) -> usize {
-        match self.written.run_at(&bytes) {
-            (true, end) if end == bytes.end => self.allocation.lend(bytes, pipe),
-            _ => 0,
-        }
+        if self.is_written(&bytes) { self.allocation.lend(bytes, pipe) } else { 0 }
+    }
+
+    pub fn show(&mut self, bytes: Range<usize>, sink: Sink<'_>) -> bool {
+        self.is_written(&bytes) && self.allocation.show(bytes, sink)
+    }
+
+    fn is_written(&self, bytes: &Range<usize>) -> bool {
+        (Blocks::touching(bytes) - self.written).is_empty()
     }
 }

@@ -1,6 +1,6 @@
 //! An existing file or block device, changed in place.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -34,14 +34,19 @@ pub struct ExistingFile {
 impl ExistingFile {
     /// A block device that is mounted cannot be opened for writing.
     pub fn open(path: &Path, is_read_only: bool) -> io::Result<Self> {
-        let kind = path.metadata()?.file_type();
-        let is_device = kind.is_block_device();
-        if !is_device && !kind.is_file() {
-            return Err(io::Error::other("it is neither a file nor a block device"));
-        }
+        let is_device = Self::is_device(&path.metadata()?)?;
         let mut flags = OFlags::CLOEXEC | if is_read_only { OFlags::RDONLY } else { OFlags::RDWR };
         flags.set(OFlags::EXCL, is_device && !is_read_only);
         Self::over(rustix::fs::open(path, flags, Mode::empty())?.into(), is_device)
+    }
+
+    /// Fails unless it is that or a regular file.
+    pub fn is_device(metadata: &Metadata) -> io::Result<bool> {
+        let is_device = metadata.file_type().is_block_device();
+        if !is_device && !metadata.is_file() {
+            return Err(io::Error::other("it is neither a file nor a block device"));
+        }
+        Ok(is_device)
     }
 
     pub fn over(file: File, is_device: bool) -> io::Result<Self> {

@@ -8,6 +8,9 @@ use unladen_nbd::Extent;
 /// Fills a store's own memory with the next bytes of a write, without waiting.
 pub type Source<'a> = &'a mut dyn FnMut(&mut [u8]) -> io::Result<()>;
 
+/// Is shown a store's own memory, and does not wait.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8]);
+
 /// How a range is to be emptied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clearing {
@@ -64,7 +67,7 @@ pub trait Store: Send + Sync {
         Ok(())
     }
 
-    /// Whether `lend` and `receive` are worth trying.
+    /// Whether `lend`, `show` and `receive` are worth trying.
     fn is_in_memory(&self) -> bool {
         false
     }
@@ -73,6 +76,11 @@ pub trait Store: Send + Sync {
     /// was. Nothing that happens to the store afterwards changes them.
     fn lend(&self, _range: Range<u64>, _pipe: &PipeWriter) -> usize {
         0
+    }
+
+    /// Reads a range of one chunk without a buffer between. `false` if it left `sink` alone.
+    fn show(&self, _range: Range<u64>, _sink: Sink<'_>) -> bool {
+        false
     }
 
     /// Writes whole blocks of one chunk without a buffer between. `false` if it left `source` alone.

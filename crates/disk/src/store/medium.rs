@@ -4,7 +4,7 @@ use std::io::{self, PipeWriter};
 use std::ops::Range;
 
 use super::blocks::Blocks;
-use super::interface::Source;
+use super::interface::{Sink, Source};
 
 /// One disk's supply of room.
 pub trait Medium: Send + Sync {
@@ -38,6 +38,11 @@ pub trait Allocation: Send {
     /// See [`Store::lend`](super::Store::lend).
     fn lend(&mut self, _bytes: Range<usize>, _pipe: &PipeWriter) -> usize {
         0
+    }
+
+    /// See [`Store::show`](super::Store::show).
+    fn show(&mut self, _bytes: Range<usize>, _sink: Sink<'_>) -> bool {
+        false
     }
 
     /// See [`Store::receive`](super::Store::receive).

@@ -13,7 +13,7 @@ use unladen_host::sync::Lock;
 use unladen_sys::pages::Pages;
 
 use super::blocks::{BLOCK, Blocks, CHUNK};
-use super::interface::Source;
+use super::interface::{Sink, Source};
 use super::medium::{Allocation, Medium};
 
 /// Replacing a page costs several times more than copying it, so a chunk whose lent pages get
@@ -126,6 +126,10 @@ impl Allocation for MemoryAllocation {
         };
         self.lent |= Blocks::touching(&bytes);
         pages.lend(bytes, pipe).unwrap_or(0)
+    }
+
+    fn show(&mut self, bytes: Range<usize>, sink: Sink<'_>) -> bool {
+        self.bytes(bytes).map(sink).is_ok()
     }
 
     fn receive(&mut self, bytes: Range<usize>, source: Source<'_>) -> io::Result<bool> {

@@ -20,7 +20,7 @@ mod unnamed;
 pub use self::base::Base;
 pub use self::blocks::{BLOCK, Blocks, CHUNK, first_chunk};
 pub use self::file::ExistingFile;
-pub use self::interface::{Clearing, Source, Store};
+pub use self::interface::{Clearing, Sink, Source, Store};
 pub use self::medium::Medium;
 pub use self::memory::Memory;
 pub use self::sparse::Sparse;

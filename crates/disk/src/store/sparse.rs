@@ -12,7 +12,7 @@ use unladen_quota::Quota;
 use super::base::Base;
 use super::blocks::{BLOCK, CHUNK, first_chunk};
 use super::chunk::{Chunk, DiskContext, charge};
-use super::interface::{Clearing, Source, Store, data, hole};
+use super::interface::{Clearing, Sink, Source, Store, data, hole};
 use super::medium::Medium;
 
 /// By offset. Its lock is never held during I/O, so a slow request holds up only its own chunk.
@@ -25,6 +25,8 @@ pub struct Sparse {
     base: Option<Arc<Base>>,
     /// Last, so that the room is free before the quota says so.
     quota: Arc<Quota>,
+    /// Counts `chunks`, which take memory however little they hold.
+    records: Quota,
 }
 
 impl Sparse {
@@ -33,8 +35,9 @@ impl Sparse {
         medium: Box<dyn Medium>,
         base: Option<Arc<Base>>,
         quota: Arc<Quota>,
+        records: Quota,
     ) -> Self {
-        Self { chunks: RwLock::default(), size, medium, base, quota }
+        Self { chunks: RwLock::default(), size, medium, base, quota, records }
     }
 
     fn chunks(&self) -> RwLockReadGuard<'_, Chunks> {
@@ -61,10 +64,7 @@ impl Sparse {
     ) -> io::Result<T> {
         let record = match self.chunk(start) {
             Some(record) => record,
-            None => {
-                let new = Arc::new(Mutex::new(Chunk::new(self.medium.allocate(start)?)));
-                self.chunks_mut().entry(start).or_insert(new).clone()
-            }
+            None => self.add_record(start)?,
         };
         let mut chunk = record.locked();
         let outcome = change(&mut chunk, &self.around(start));
@@ -77,6 +77,21 @@ impl Sparse {
         outcome
     }
 
+    fn add_record(&self, start: u64) -> io::Result<Arc<Mutex<Chunk>>> {
+        let charge = self.records.charge(1).map_err(|full| {
+            let message =
+                format!("the {} has no memory left to keep track of more blocks", full.name());
+            io::Error::new(io::ErrorKind::QuotaExceeded, message)
+        })?;
+        let new = Chunk::new(self.medium.allocate(start)?);
+        let mut chunks = self.chunks_mut();
+        let record = chunks.entry(start).or_insert_with(|| {
+            charge.detach();
+            Arc::new(Mutex::new(new))
+        });
+        Ok(record.clone())
+    }
+
     fn forget(&self, start: u64) {
         let mut chunks = self.chunks_mut();
         let unshared = chunks.get_mut(&start).and_then(Arc::get_mut);
@@ -84,6 +99,7 @@ impl Sparse {
             let record = chunks.remove(&start);
             drop(chunks);
             drop(record);
+            self.records.release(1);
         }
     }
 
@@ -165,7 +181,12 @@ impl Store for Sparse {
             }
             let (start, bytes) = first_chunk(&range);
             range.start += bytes.len() as u64;
-            self.change(start, |chunk, disk| chunk.clear(disk, bytes, how))?;
+            match self.change(start, |chunk, disk| chunk.clear(disk, bytes, how)) {
+                // It must not need room, and may leave the base image showing.
+                Err(error)
+                    if how == Clearing::Trim && error.kind() == io::ErrorKind::QuotaExceeded => {}
+                outcome => outcome?,
+            }
         }
         Ok(())
     }
@@ -215,6 +236,11 @@ impl Store for Sparse {
     fn lend(&self, range: Range<u64>, pipe: &PipeWriter) -> usize {
         let (start, bytes) = first_chunk(&range);
         self.chunk(start).map_or(0, |chunk| chunk.locked().lend(bytes, pipe))
+    }
+
+    fn show(&self, range: Range<u64>, sink: Sink<'_>) -> bool {
+        let (start, bytes) = first_chunk(&range);
+        self.chunk(start).is_some_and(|chunk| chunk.locked().show(bytes, sink))
     }
 
     fn receive(&self, range: Range<u64>, source: Source<'_>) -> io::Result<bool> {

@@ -39,6 +39,10 @@ fn image(size: usize) -> (ExistingFile, Vec<u8>) {
     (ExistingFile::over(file, false).unwrap(), bytes)
 }
 
+fn any_records() -> Quota {
+    Quota::new("test", u64::MAX)
+}
+
 fn sparse(kind: &str, has_base: bool, limit: u64) -> Subject {
     let file = || UnnamedFile::new(&std::env::temp_dir(), SIZE as u64).unwrap();
     let quota = Arc::new(Quota::new("test", limit));
@@ -52,7 +56,7 @@ fn sparse(kind: &str, has_base: bool, limit: u64) -> Subject {
         Some((image, bytes)) => (Some(Arc::new(Base::new(image).unwrap())), bytes),
         None => (None, vec![0; SIZE]),
     };
-    let store = Box::new(Sparse::new(SIZE as u64, medium, base, quota.clone()));
+    let store = Box::new(Sparse::new(SIZE as u64, medium, base, quota.clone(), any_records()));
     Subject { name: format!("{kind}, base: {has_base}"), store, original, quota: Some(quota), ram }
 }
 
@@ -236,7 +240,7 @@ fn a_full_quota_refuses_new_blocks_whole_and_trim_frees_them() {
 fn the_largest_disk_costs_only_what_is_written() {
     let size = i64::MAX as u64;
     let quota = Arc::new(Quota::new("test", 1 << 20));
-    let store = Sparse::new(size, Box::new(Memory), None, quota.clone());
+    let store = Sparse::new(size, Box::new(Memory), None, quota.clone(), any_records());
     store.write(size - 1, &[7]).unwrap();
     assert_eq!(store.extents(0..size, 9).unwrap(), [hole(size - 4095), data(4095)]);
     assert!(store.clear(0..size, PROVISION).is_err());
@@ -296,7 +300,13 @@ impl Allocation for Slow {
 fn a_slow_write_holds_up_no_other_chunk_and_a_failed_one_is_not_charged() {
     let barrier = Arc::new(Barrier::new(2));
     let quota = Arc::new(Quota::new("test", u64::MAX));
-    let store = Sparse::new(SIZE as u64, Box::new(Slow(barrier.clone())), None, quota.clone());
+    let store = Sparse::new(
+        SIZE as u64,
+        Box::new(Slow(barrier.clone())),
+        None,
+        quota.clone(),
+        any_records(),
+    );
     scope(|threads| {
         threads.spawn(|| store.write(0, &[1; BLOCK]).unwrap_err());
         barrier.wait();
@@ -306,4 +316,19 @@ fn a_slow_write_holds_up_no_other_chunk_and_a_failed_one_is_not_charged() {
         barrier.wait();
     });
     assert_eq!((read(&store, 0..1), quota.used()), (vec![0], 0));
+}
+
+#[test]
+fn scattered_blocks_stop_at_the_limit_on_records_and_a_trim_makes_room() {
+    let (image, _) = image(SIZE);
+    let base = Some(Arc::new(Base::new(image).unwrap()));
+    let quota = Arc::new(Quota::new("test", u64::MAX));
+    let store = Sparse::new(9 * CHUNK as u64, Box::new(Memory), base, quota, Quota::new("test", 2));
+    let write = |chunk: usize| store.write((chunk * CHUNK) as u64, b"x").map_err(|it| it.kind());
+    assert_eq!(
+        [5, 6, 7, 6].map(write),
+        [Ok(()), Ok(()), Err(io::ErrorKind::QuotaExceeded), Ok(())]
+    );
+    store.clear(0..6 * CHUNK as u64, Clearing::Trim).unwrap();
+    assert_eq!([7, 8].map(write), [Ok(()), Err(io::ErrorKind::QuotaExceeded)]);
 }

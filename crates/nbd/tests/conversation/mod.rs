@@ -42,7 +42,7 @@ pub struct Negotiated {
 
 /// Leaves in `input` what follows the handshake.
 pub fn negotiate(tls: Tls, input: &mut &[u8]) -> Negotiated {
-    let mut handshake = Handshake::new(Policy { tls, offers_structure: true });
+    let mut handshake = Handshake::new(Policy { tls, offers_structure: true, offers_status: true });
     let mut replies = Vec::new();
     let mut is_encrypted = false;
     while let Some(bytes) = input.split_off(..handshake.wanted()) {
@@ -120,16 +120,18 @@ pub fn converse(tls: Tls, mut input: &[u8]) -> usize {
                 }
             }
         };
-        check_reply(session, &reply, cookie);
+        check_reply(session, request.command, &reply, cookie);
         input = input.get(session.request_size() + request.payload as usize..).unwrap_or_default();
     }
     count
 }
 
-fn check_reply(session: Session, reply: &[u8], cookie: &[u8]) {
+fn check_reply(session: Session, command: Command, reply: &[u8], cookie: &[u8]) {
     assert_eq!(&reply[8..16], cookie);
+    let has_data = matches!(command, Command::Read { .. } | Command::Status { .. });
     let (magic, length) = match session.style() {
         Style::Simple => (0x67446698, 16),
+        Style::Structured if reply.len() == 16 && !has_data => (0x67446698, 16),
         Style::Structured => (0x668e33ef, 20 + number(&reply[16..20])),
         Style::Extended => (0x6e8a278c, 32 + number(&reply[24..32])),
     };

@@ -14,7 +14,7 @@ use unladen_host::sync::Lock;
 
 pub use self::ram::{Ram, kept_for_the_hot};
 use super::blocks::{Blocks, relative};
-use super::interface::Source;
+use super::interface::{Sink, Source};
 use super::medium::{Allocation, Medium};
 use super::memory::MemoryAllocation;
 use super::unnamed::{FileAllocation, UnnamedFile};
@@ -139,6 +139,22 @@ impl TieredAllocation {
         }
         Ok(tiers)
     }
+
+    /// Reads bytes where they are, if all are resident. `read` says how many it took.
+    fn read_in_place(
+        &self,
+        bytes: &Range<usize>,
+        read: impl FnOnce(&mut MemoryAllocation) -> usize,
+    ) -> usize {
+        let mut tiers = self.tiers.locked();
+        let blocks = Blocks::touching(bytes);
+        let length = if (blocks - tiers.resident).is_empty() { read(&mut tiers.memory) } else { 0 };
+        if length > 0 {
+            tiers.touched |= blocks;
+            self.ram.count(blocks.bytes(), 0);
+        }
+        length
+    }
 }
 
 impl Allocation for TieredAllocation {
@@ -189,17 +205,14 @@ impl Allocation for TieredAllocation {
     }
 
     fn lend(&mut self, bytes: Range<usize>, pipe: &PipeWriter) -> usize {
-        let mut tiers = self.tiers.locked();
-        let blocks = Blocks::touching(&bytes);
-        if !(blocks - tiers.resident).is_empty() {
-            return 0;
-        }
-        let lent = tiers.memory.lend(bytes, pipe);
-        if lent > 0 {
-            tiers.touched |= blocks;
-            self.ram.count(blocks.bytes(), 0);
-        }
-        lent
+        self.read_in_place(&bytes, |memory| memory.lend(bytes.clone(), pipe))
+    }
+
+    fn show(&mut self, bytes: Range<usize>, sink: Sink<'_>) -> bool {
+        let show = |memory: &mut MemoryAllocation| {
+            if memory.show(bytes.clone(), sink) { bytes.len() } else { 0 }
+        };
+        self.read_in_place(&bytes, show) > 0
     }
 
     fn receive(&mut self, bytes: Range<usize>, source: Source<'_>) -> io::Result<bool> {
