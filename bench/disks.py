@@ -65,22 +65,6 @@ def memory_servers(image: str) -> dict[str, str]:
     }
 
 
-def memory() -> None:
-    loads = {
-        **DEEP_LOADS,
-        **{
-            f"{title}, four connections": f"{load} --numjobs=4"
-            for title, load in DEEP_LOADS.items()
-        },
-        "4k random reads, depth 1": SMALL_READS,
-        "4k random writes, depth 1": SMALL_WRITES,
-        **LONG_LOADS,
-    }
-    with image_in_memory() as image:
-        commands = memory_servers(image)
-        compare_loads(commands, loads, list(commands)[:-1])
-
-
 def copies() -> None:
     with (
         image_in_memory() as image,
@@ -232,7 +216,6 @@ def neglect(server: Server) -> tuple[float, str]:
 
 
 JOBS: dict[str, Callable[[], None]] = {
-    "nbd-memory": memory,
     "nbd-copy": copies,
     "nbd-flushes": flushes,
     "nbd-tiers": tiers,

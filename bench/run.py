@@ -17,6 +17,7 @@ import attached
 import disks
 import flushes
 import jobs
+import loads
 import page
 import quotas
 import reports
@@ -27,7 +28,7 @@ import wrappers
 from workloads import PROJECT
 
 JOBS = jobs.JOBS | flushes.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
-JOBS |= setups.JOBS | wrappers.JOBS | routers.JOBS | quotas.JOBS
+JOBS |= loads.JOBS | setups.JOBS | wrappers.JOBS | routers.JOBS | quotas.JOBS
 GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from socket import create_server
 from typing import TypeVar
 
 Figure = TypeVar("Figure")
@@ -20,10 +21,7 @@ Figure = TypeVar("Figure")
 class Server:
     process: subprocess.Popen[bytes]
     socket: str
-
-    @property
-    def uri(self) -> str:
-        return f"nbd+unix:///?socket={self.socket}"
+    uri: str
 
     def cpu_seconds(self) -> float:
         # The clock that clock_getcpuclockid(3) gives, which counts threads that have ended too.
@@ -37,22 +35,32 @@ class Server:
         return self.status(field) * 1024 / 1e6
 
 
+def free_port() -> int:
+    with create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
 @contextlib.contextmanager
 def serving(commands: Mapping[str, str]) -> Iterator[dict[str, Server]]:
-    """Runs each command, with SOCKET replaced by a path of its own."""
+    """Runs each command, with SOCKET replaced by a path of its own, or PORT by a free one."""
     with contextlib.ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         servers = {}
         for number, (name, command) in enumerate(commands.items()):
             socket = f"{directory}/{number}"
+            ready, uri = socket, f"nbd+unix:///?socket={socket}"
+            if "PORT" in command:
+                port = free_port()
+                uri = f"{'nbds' if '--tls' in command else 'nbd'}://localhost:{port}"
+                command = command.replace("PORT", f"{port} -P {ready}")
             words = shlex.split(command.replace("SOCKET", socket))
             process = stack.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL))
             stack.callback(process.kill)
-            while not Path(socket).exists():
+            while not Path(ready).exists():
                 if process.poll() is not None:
                     raise subprocess.CalledProcessError(process.returncode, words)
                 time.sleep(0.05)
-            servers[name] = Server(process, socket)
+            servers[name] = Server(process, socket, uri)
         yield servers
 
 
@@ -69,6 +77,9 @@ def fio(server: Server, options: str, seconds: float | None = 2) -> Load:
     command = f"fio --name=load --ioengine=nbd --group_reporting --output-format=json {options}"
     if seconds is not None:
         command += f" --time_based --runtime={seconds * 1000:.0f}ms --norandommap --randrepeat=0"
+    if server.uri.startswith("nbds"):
+        # libnbd looks for an ordinary user's certificates in HOME, and for root's in /etc.
+        command = f"setpriv --reuid=nobody env HOME={Path.cwd()} {command}"
     before = server.cpu_seconds()
     output = subprocess.check_output([*command.split(), f"--uri={server.uri}"], text=True)
     cpu = server.cpu_seconds() - before
@@ -94,20 +105,31 @@ def paired(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
-def show_heading(names: Sequence[str]) -> None:
-    print(f"\n| Load | {' | '.join(names)} | Requests | CPU |\n{'|---' * (len(names) + 3)}|")
+def show_heading(names: Sequence[str], variants: Sequence[str] = ()) -> None:
+    columns = ["Load", *names, "Requests", "CPU", *variants]
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
-def show_loads(title: str, loads: Mapping[str, Sequence[Load]], peers: Sequence[str]) -> None:
-    """Prints a row. Its ratios are of the last server to the best of `peers` in each column."""
+def show_loads(
+    title: str,
+    loads: Mapping[str, Sequence[Load]],
+    peers: Sequence[str],
+    variants: Sequence[str] = (),
+) -> None:
+    """Prints a row. Its ratios are of the last server to the best of `peers` in each column.
+
+    The `variants` of that server get only a ratio of requests.
+    """
     rates = {name: [load.per_second for load in runs] for name, runs in loads.items()}
     costs = {name: [load.cpu_microseconds for load in runs] for name, runs in loads.items()}
     fastest = max((rates[name] for name in peers), key=statistics.median)
     cheapest = min((costs[name] for name in peers), key=statistics.median)
+    shown = [name for name in loads if name not in variants]
     cells = [
         f"{statistics.median(rates[name]) / 1000:.1f} / {statistics.median(costs[name]):.1f}"
-        for name in loads
+        for name in shown
     ]
-    ours = list(loads)[-1]
-    ratios = f"{paired(rates[ours], fastest):.2f} | {paired(costs[ours], cheapest):.2f}"
-    print(f"| {title} | {' | '.join(cells)} | {ratios} |", flush=True)
+    ratios = [paired(rates[shown[-1]], fastest), paired(costs[shown[-1]], cheapest)]
+    ratios += [paired(rates[name], fastest) for name in variants]
+    cells += [f"{ratio:.2f}" for ratio in ratios]
+    print(f"| {title} | {' | '.join(cells)} |", flush=True)

@@ -122,8 +122,11 @@ pub fn detach(device: &Path, force: bool) -> Result<()> {
         device.sync_all().advise(format_args!("{attempt}: its flush failed"), "use --force")?;
         Ok(device)
     });
-    let claimed = claimed.transpose()?;
+    let claimed = claimed.transpose()?.or_else(|| File::open(&path).ok());
     kernel.disconnect(index).context(&attempt)?;
+    if claimed.is_some() {
+        kernel.forbid_reconnecting(index);
+    }
     drop(claimed);
     if !force {
         let _ = with_retries(|| {

@@ -68,12 +68,18 @@ struct Marks {
     pid: String,
     /// Before Linux 5.14 the kernel takes the name, and neither keeps nor shows it.
     backend: String,
+    /// See [`Kernel::forbid_reconnecting`].
+    is_empty: bool,
 }
 
 impl Marks {
     fn of(index: u32) -> Self {
         let read = |name| std::fs::read_to_string(format!("/sys/block/nbd{index}/{name}"));
-        Self { pid: read("pid").unwrap_or_default(), backend: read("backend").unwrap_or_default() }
+        Self {
+            pid: read("pid").unwrap_or_default(),
+            backend: read("backend").unwrap_or_default(),
+            is_empty: read("size").is_ok_and(|size| size == "0\n"),
+        }
     }
 }
 
@@ -171,6 +177,15 @@ impl Kernel {
     /// Fails every request, those that wait too.
     pub fn disconnect(&self, index: u32) -> io::Result<()> {
         self.ask(command::DISCONNECT, &[index_attribute(index)]).map(drop)
+    }
+
+    /// For after a disconnection, with the device held open. Older kernels would let its supervisor
+    /// take that for a broken link and undo it, so the device is made empty, which the supervisor sees.
+    pub fn forbid_reconnecting(&self, index: u32) {
+        let marks = Marks::of(index);
+        let slot = Slot { index, backend: marks.backend.trim_end().into(), marks };
+        // Newer ones refuse this too.
+        let _ = self.reconfigure(&slot, [number(attribute::SIZE, 0)]);
     }
 
     /// Gives the attributes of the reply, if there is one before the acknowledgement.

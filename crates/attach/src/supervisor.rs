@@ -213,6 +213,9 @@ impl Supervisor {
             }
         }
         self.connections = fresh;
+        if !self.slot.is_ours() {
+            return Ok(false);
+        }
         match self.connections.iter().try_for_each(|connection| self.hand_over(connection)) {
             // It was disconnected on purpose, and something still has it open.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(false),

@@ -56,8 +56,10 @@ impl Window {
 impl Trials {
     /// There are none if the operator has `fixed` the shortcuts.
     pub fn new(fixed: Option<Shortcuts>, now: Instant) -> Self {
+        // Where lending loses it loses much, so it must prove itself first.
+        let first = Shortcuts::from_iter(Shortcuts::ALL).toggled(Shortcut::Lend);
         Self {
-            in_use: fixed.unwrap_or(Shortcuts::from_iter(Shortcuts::ALL)),
+            in_use: fixed.unwrap_or(first),
             is_fixed: fixed.is_some(),
             untried: Vec::new(),
             to_beat: None,
@@ -186,13 +188,13 @@ mod tests {
     }
 
     #[test]
-    fn a_new_connection_stops_lending_within_a_tenth_of_a_second_if_that_is_slow() {
+    fn a_new_connection_starts_to_lend_within_a_fifth_of_a_second_if_that_is_faster() {
         let mut host = Host::new(None);
         let start = host.now;
-        while host.now - start < Duration::from_millis(100) {
-            host.serve(1, 100, Shortcuts::from_iter(Shortcuts::ALL).toggled(Shortcut::Lend));
+        while host.now - start < Duration::from_millis(200) {
+            host.serve(1, 100, Shortcuts::from_iter(Shortcuts::ALL));
         }
-        assert!(!host.trials.in_use.contains(Shortcut::Lend));
+        assert!(host.trials.in_use.contains(Shortcut::Lend));
     }
 
     #[test]
@@ -203,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_client_that_mostly_rests_is_no_ground_for_a_change() {
-        assert_eq!(Host::new(None).serve(1000, 50_000, Shortcuts::default()), 16.0);
+        assert_eq!(Host::new(None).serve(1000, 50_000, Shortcuts::default()), 8.0);
     }
 
     #[test]
