@@ -23,13 +23,18 @@ import quotas
 import reports
 import routers
 import setups
+import volumes
 import weighing
 import wrappers
 from workloads import PROJECT
 
 JOBS = jobs.JOBS | flushes.JOBS | weighing.JOBS | disks.JOBS | attached.JOBS | reports.JOBS
-JOBS |= loads.JOBS | setups.JOBS | wrappers.JOBS | routers.JOBS | quotas.JOBS
-GUEST_JOBS = {"limits": jobs.limits_in_guest, "install": attached.install_in_guest}
+JOBS |= loads.JOBS | setups.JOBS | volumes.JOBS | wrappers.JOBS | routers.JOBS | quotas.JOBS
+GUEST_JOBS = {
+    "limits": jobs.limits_in_guest,
+    "install": attached.install_in_guest,
+    "volumes": volumes.volumes_in_guest,
+}
 
 
 def stolen_and_all_ticks() -> tuple[int, int]:

@@ -16,6 +16,12 @@ AutoReqProv: no
 %install
 cp -a %{our_root}/. %{buildroot}
 
+# rpm has no diversions, so a service's upgrade brings its Python wrapper back. This runs after any
+# transaction that installs a program, our own upgrade among them, and switches such a wrapper again.
+%transfiletriggerin -- /usr/bin /usr/sbin
+cat >/dev/null
+/usr/bin/unladen rootwrap refresh || :
+
 %files -f %{our_files}
 %defattr(-,root,root)
 /usr/share/doc/unladen

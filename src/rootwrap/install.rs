@@ -1,19 +1,19 @@
-//! `unladen rootwrap install` and `uninstall`.
+//! `unladen rootwrap install`, `refresh` and `uninstall`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Error};
+use anyhow::{Context, Error, ensure};
 use clap::Args;
 use unladen_rootwrap::Policy;
-use unladen_rootwrap::audit::Switch;
+use unladen_rootwrap::audit::{Installation, Switch};
 
 use crate::messages::{self, inert};
 
 #[derive(Args)]
 pub struct Options {
     /// Whose SERVICE-rootwrap and SERVICE-rootwrap-daemon: cinder, manila, neutron...
-    #[arg(value_parser = |name: &str| anyhow::Ok(name.trim_end_matches("-rootwrap").to_owned()))]
+    #[arg(value_parser = service_name)]
     service: String,
 
     /// Where they are [default: the system's directories of programs, or else PATH]
@@ -25,14 +25,56 @@ pub struct Options {
     dry_run: bool,
 }
 
-pub fn install(options: Options) -> anyhow::Result<ExitCode> {
+#[derive(Args)]
+pub struct InstallOptions {
+    #[command(flatten)]
+    place: Options,
+
+    /// Let the original go on deciding and running, and only log where ours would differ
+    #[arg(long)]
+    trial: bool,
+}
+
+#[derive(Args)]
+pub struct RefreshOptions {
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn service_name(word: &str) -> anyhow::Result<String> {
+    Ok(word.trim_end_matches("-rootwrap").into())
+}
+
+pub fn install(InstallOptions { place, trial }: InstallOptions) -> anyhow::Result<ExitCode> {
+    let wanted = Installation { service: place.service, directory: place.dir, is_trial: trial };
+    carry_out(&plan(&wanted)?, place.dry_run)
+}
+
+/// One service's trouble does not hold up the others. It says nothing where all is well, since a
+/// package manager runs it.
+pub fn refresh(options: RefreshOptions) -> anyhow::Result<ExitCode> {
+    let refresh = |installation: &Installation| {
+        let mut switch = plan(installation)?;
+        switch.steps.retain(|step| step.is_change());
+        carry_out(&switch, options.dry_run)
+    };
+    let all = Installation::all();
+    let failed = all.iter().filter(|one| {
+        refresh(one).map_err(|error| messages::error(format_args!("{error:#}"))).is_err()
+    });
+    let failed = Vec::from_iter(failed.map(|one| &*one.service));
+    ensure!(failed.is_empty(), "the wrappers of {} stay as they are", failed.join(" and "));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn plan(wanted: &Installation) -> anyhow::Result<Switch> {
     let ours =
         std::env::current_exe().context("cannot find unladen's own directory")?.with_file_name("");
-    let switch =
-        Switch::install(&options.service, options.dir.as_deref(), &ours).map_err(Error::msg)?;
-    let conf = Path::new("/etc").join(&options.service).join("rootwrap.conf");
+    let switch = Switch::install(wanted, &ours).map_err(Error::msg)?;
+    let conf = Path::new("/etc").join(&wanted.service).join("rootwrap.conf");
     // Only root can be sure of reading it.
-    if std::fs::File::open(&conf).is_ok() {
+    if !wanted.is_trial && std::fs::File::open(&conf).is_ok() {
         let refusal = || {
             format!(
                 "every command would be refused (see unladen rootwrap check {})",
@@ -41,7 +83,7 @@ pub fn install(options: Options) -> anyhow::Result<ExitCode> {
         };
         Policy::load(&conf).with_context(refusal)?;
     }
-    carry_out(&switch, options.dry_run)
+    Ok(switch)
 }
 
 pub fn uninstall(options: Options) -> anyhow::Result<ExitCode> {

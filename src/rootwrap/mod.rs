@@ -3,6 +3,7 @@
 mod check;
 mod explain;
 mod install;
+mod report;
 mod sudoers;
 
 use std::process::ExitCode;
@@ -38,8 +39,25 @@ Example:
     #[command(after_help = "\
 Examples:
   unladen rootwrap install cinder --dry-run
+  sudo unladen rootwrap install cinder --trial
   sudo unladen rootwrap install neutron --dir /openstack/venvs/neutron/bin")]
-    Install(install::Options),
+    Install(install::InstallOptions),
+
+    /// Sum up a trial: its calls, its differences, and the time that switching would save
+    #[command(after_help = "\
+Example:
+  sudo unladen rootwrap report cinder
+
+The exit status is 1 if there is a difference.")]
+    Report(report::Options),
+
+    /// After an upgrade of unladen or of a service, switch every wrapper again that was switched
+    #[command(after_help = "\
+Example:
+  sudo unladen rootwrap refresh
+
+unladen's packages run this themselves.")]
+    Refresh(install::RefreshOptions),
 
     /// Put a service's own wrappers back
     #[command(after_help = "\
@@ -54,6 +72,8 @@ pub fn main(command: Command) -> anyhow::Result<ExitCode> {
         Command::Explain(options) => explain::main(options),
         Command::Sudoers(options) => sudoers::main(options),
         Command::Install(options) => install::install(options),
+        Command::Report(options) => report::main(options),
+        Command::Refresh(options) => install::refresh(options),
         Command::Uninstall(options) => install::uninstall(options),
     }
 }

@@ -62,6 +62,8 @@ fn main() -> std::process::ExitCode {
         rootwrap::one_shot::CASES,
         rootwrap::service::CASES,
         rootwrap::tools::CASES,
+        rootwrap::trial::CASES,
+        rootwrap::upgrades::CASES,
         scratch::CASES,
         sweeps::CASES,
         weigh::attach::CASES,

@@ -38,7 +38,7 @@ cases! {
     fn every_command_has_an_example_and_refuses_an_unknown_option_with_125(sh: &Shell) {
         sh.passes(
             &format!(r#"{COMMANDS}
-            expect 'the number of commands' 29 "$(wc -l <<<"$commands")"
+            expect 'the number of commands' 31 "$(wc -l <<<"$commands")"
             while read -r command; do
                 $command --help >help
                 expect "$command has a heading for examples" 0 "$(status grep -q '^Examples\?:' help)"

@@ -25,15 +25,14 @@ const MAIN_JOB: &str = r#"
 cases! {
     #[needs(Root, PRIVATE_ETC, PACKAGES, Tool("dpkg"), Tool("rpm"), Tool("systemd-analyze"))]
     fn the_deb_and_the_rpm_install_start_nothing_and_go_again(sh: &Shell) {
-        for (install, scripts, remove) in [
-            ("dpkg -i $all/*.deb", "dpkg-deb --ctrl-tarfile $all/*.deb | tar -t | sed 's|^[.]/||; /^control$/d'", "dpkg -r unladen"),
-            ("rpm --dbpath $PWD/db -i $all/*.rpm", "rpm --dbpath $PWD/db -q --scripts unladen", "rpm --dbpath $PWD/db -e unladen"),
+        for (install, remove) in [
+            ("dpkg -i $all/*.deb", "dpkg -r unladen"),
+            ("rpm --dbpath $PWD/db -i $all/*.rpm", "rpm --dbpath $PWD/db -e unladen"),
         ] {
             sh.passes(&format!(
                 r#"private /usr /var/lib /var/log /var/cache /etc
                 all=$PROJECT/target/test-packages bin=/usr/bin
                 {install} >&2
-                expect 'the package has no scripts' '' "$({scripts})"
                 {MAIN_JOB}
                 commands echo
                 expect 'the wrapper works' wrapped "$($bin/unladen-rootwrap conf echo wrapped)"
@@ -124,7 +123,12 @@ cases! {
             echo 'id: CommandFilter, id, root' >>d/a.filters
             systemctl reload unladen-rootwrap@cinder
             expect 'a reload allows it' 0 "$(await ask id -u)"
+            ask setsid -w sh -c 'touch /mnt/started; until [ -e /mnt/stop ]; do sleep 0.2; done' &
+            await test -e /mnt/started
             systemctl restart unladen-rootwrap@cinder
+            touch /mnt/stop
+            wait $!
+            expect 'another user cannot connect' 1 "$(status setpriv --reuid 2 test -w /run/cinder-rootwrap.sock)"
             expect 'the service answers after a restart' 0 "$(ask id -u)"
             expect 'a detached daemon outlives the restart' sleep "$(cat /proc/$(cat /mnt/pid)/comm)"
             echo finished

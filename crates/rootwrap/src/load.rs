@@ -11,6 +11,7 @@ use crate::config::{Config, ConfigError};
 use crate::filter::{Filter, Unusable};
 use crate::ini::Ini;
 use crate::problem::Problem;
+use crate::trust::is_read_only;
 
 pub const SECTION: &str = "Filters";
 const LARGEST_FILE: u64 = 16 << 20;
@@ -85,7 +86,7 @@ impl Loaded {
     }
 
     fn refuse_if_open_to_all(&mut self, path: &Path, metadata: &Metadata) {
-        if metadata.mode() & libc::S_IWOTH != 0 {
+        if metadata.mode() & libc::S_IWOTH != 0 && !is_read_only(path) {
             let why = "it is world-writable, so anyone could add a filter; run chmod o-w on it";
             self.errors.push(Problem::new(path, None, why));
         }

@@ -62,7 +62,7 @@ impl Allowed {
         &self.user
     }
 
-    /// The executable that was found, and its arguments.
+    /// The executable that was found, and its arguments. A command among those may be a bare name.
     pub fn argv(&self) -> &[OsString] {
         &self.argv
     }
@@ -215,7 +215,7 @@ impl<'a> Matcher<'a> {
             && self.find(&filter.executable).is_some()
     }
 
-    /// The words to run in place of a chain's `tail`: what its own filter resolved.
+    /// The words to run in place of a chain's `tail`, with the arguments that its own filter resolved.
     fn follow(
         self,
         outer: &'a Filter,
@@ -231,7 +231,7 @@ impl<'a> Matcher<'a> {
             return Err(Miss::LimitReached);
         }
         misses.append(&mut inner.misses);
-        let argv = match inner.verdict {
+        let mut argv = match inner.verdict {
             Verdict::Allow(allowed) => allowed.argv,
             Verdict::NoExecutable { executable, .. } => {
                 return refuse(
@@ -244,14 +244,26 @@ impl<'a> Matcher<'a> {
         };
         let env = || self.find("env").unwrap_or_else(|| "/usr/bin/env".into());
         let meant = if inner.dropped > 0 { env() } else { PathBuf::from(&argv[0]) };
-        if first != words[0] && !self.host.is_same_file(OsStr::from_bytes(first).as_ref(), &meant) {
-            refuse(format!("the command in it is another file than {}", meant.display()).into())
-        } else if inner.assignments.is_empty() {
+        let is_path = first != words[0];
+        if is_path && !self.host.is_same_file(OsStr::from_bytes(first).as_ref(), &meant) {
+            return refuse(
+                format!("the command in it is another file than {}", meant.display()).into(),
+            );
+        }
+        // The outer program looks a bare name up in sudo's PATH, as under the original. Where the
+        // caller sets that, the filter's own file runs.
+        let name = tail[inner.dropped + inner.assignments.len()];
+        let sets_path = inner.assignments.iter().any(|word| word.as_bytes().starts_with(b"PATH="));
+        if is_bare(name) && !sets_path {
+            argv[0] = owned(name);
+        }
+        if inner.assignments.is_empty() {
             Ok(argv)
         } else if inner.dropped == 0 || argv[0].as_bytes().contains(&b'=') {
             refuse("the command in it sets a variable without env".into())
         } else {
-            Ok([vec![env().into()], inner.assignments, argv].concat())
+            let env = if is_path { meant.into() } else { owned(ENV) };
+            Ok([vec![env], inner.assignments, argv].concat())
         }
     }
 
@@ -267,6 +279,12 @@ impl<'a> Matcher<'a> {
 /// Whether the kernel could pass each word to a program.
 pub(crate) fn is_passable(request: &[&[u8]]) -> bool {
     request.iter().all(|word| word.len() <= LONGEST_WORD && !word.contains(&0))
+}
+
+/// Whether a program takes the word for a command's name, and not for a path, option or variable.
+fn is_bare(word: &[u8]) -> bool {
+    word.first().is_some_and(|&first| first != b'-')
+        && !word.iter().any(|byte| b"/=".contains(byte))
 }
 
 fn owned(word: impl AsRef<[u8]>) -> OsString {

@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
 const MOST_LINKS: usize = 40;
 
 /// Says how someone but root and `owner` could change `path`, or a directory or link on its way.
@@ -14,6 +16,12 @@ pub fn writer_other_than(owner: u32, path: &Path, may_be_sticky: bool) -> Option
     let mut walk = Walk { owner, real: PathBuf::new(), links: 0 };
     let whole = std::path::absolute(path).map_err(|error| unreadable(path, error));
     whole.and_then(|whole| walk.along(&whole)).and_then(|()| walk.check(may_be_sticky)).err()
+}
+
+/// Whether it is on a read-only mount, where a mode grants nothing. Kubernetes leaves a ConfigMap's
+/// directory at 1777.
+pub fn is_read_only(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 fn unreadable(path: &Path, error: std::io::Error) -> String {
@@ -54,7 +62,7 @@ impl Walk {
             Err(format!("{name} belongs to user {}; chown it to root", file.uid()))
         } else if file.is_symlink() || (is_sticky && may_be_sticky) {
             Ok(())
-        } else if file.mode() & (libc::S_IWGRP | libc::S_IWOTH) != 0 {
+        } else if file.mode() & (libc::S_IWGRP | libc::S_IWOTH) != 0 && !is_read_only(&self.real) {
             // With an ACL, the group's bits are the most that any entry grants.
             Err(format!("others can write to {name}; run chmod go-w on it"))
         } else {

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::ptr::null;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, set_parent_process_death_signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
 use crate::check;
 
@@ -114,6 +114,21 @@ pub fn set_environment(variables: &[(&OsStr, &OsStr)]) -> io::Result<()> {
 pub fn end_with_parent(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) }
+}
+
+/// Gives the command's process these limits.
+pub fn set_limits(command: &mut Command, limits: Vec<(Resource, Rlimit)>) -> &mut Command {
+    let set =
+        move || Ok(limits.iter().try_for_each(|&(resource, limit)| setrlimit(resource, limit))?);
+    // SAFETY: the closure makes system calls on a list that it owns, and neither allocates nor locks.
+    unsafe { command.pre_exec(set) }
+}
+
+/// Gives this thread a root and a working directory of its own, without which it cannot enter another
+/// mount namespace.
+pub fn unshare_directories() -> io::Result<()> {
+    // SAFETY: this flag splits neither the descriptor table nor the memory.
+    check(unsafe { libc::unshare(libc::CLONE_FS) }).map(drop)
 }
 
 /// A kind of namespace.

@@ -5,6 +5,7 @@ use crate::harness::Need::{self, Root, Tool};
 use crate::harness::{Shell, cases};
 
 const OLD_PYTHON: Need = Need::Other("Python 3.11", "$PEERS/python-old -c ''");
+const EL9_PYTHON: Need = Need::Other("Python 3.9", "$PEERS/python-el9 -c ''");
 const NEW_PYTHON: Need = Need::Other("Python 3.12 or later", "$PEERS/python-new -c ''");
 
 fn serves_the_real_client(sh: &Shell, python: &str) {
@@ -44,6 +45,23 @@ cases! {
     #[needs(ORIGINAL, NEW_PYTHON)]
     fn the_real_client_works_with_python_3_12_or_later(sh: &Shell) {
         serves_the_real_client(sh, "python-new");
+    }
+
+    #[needs(EL9_PYTHON, Need::Other("Debian's oslo.rootwrap", "python3 -c 'import oslo_rootwrap'"))]
+    fn the_real_client_works_with_el9s_digest(sh: &Shell) {
+        // The release from PyPI needs a later Python. EL9's patch changes only the digest's name.
+        sh.prints(
+            r#"commands echo
+            ln -s /usr/lib/python3/dist-packages/oslo_rootwrap .
+            $PEERS/python-el9 -B -c '
+import hmac, sys
+new = hmac.new
+hmac.new = lambda key, message, _: new(key, message, "sha256")
+sys.modules["debtcollector"] = type(sys)("absent")
+from oslo_rootwrap.client import Client
+print(Client(["unladen-rootwrap-daemon", "conf"]).execute(["echo", "served"])[1])'"#,
+            "served",
+        );
     }
 
     fn it_starts_as_the_original_does_or_says_why_not(sh: &Shell) {

@@ -7,6 +7,8 @@ pub mod native;
 pub mod one_shot;
 pub mod service;
 pub mod tools;
+pub mod trial;
+pub mod upgrades;
 
 use crate::harness::Need;
 

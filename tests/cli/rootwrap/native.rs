@@ -18,7 +18,7 @@ fn on_a_node(script: &str) -> String {
         setting native_commands=true; cat >script <<'END_OF_SCRIPT'
 {script}
 END_OF_SCRIPT
-        unshare -n bash -euo pipefail -c '. $FIXTURES/helpers.sh; start_service; . ./script'"#
+        unshare -n bash -euo pipefail -c '. $FIXTURES/helpers.sh; PATH=$PWD/programs:$PATH start_service; . ./script'"#
     )
 }
 
@@ -29,6 +29,16 @@ cases! {
         sh.passes(&format!("with_original python3 $FIXTURES/rootwrap/twins.py {seeds} >counts"));
         let count = |kind| sh.json("counts")[kind].as_u64().unwrap();
         assert!(count("native_successes") > 200 && count("native_failures") > 100, "{}", sh.json("counts"));
+    }
+
+    #[needs(Root, VETH)]
+    fn a_namespace_is_mounted_once_on_a_shared_run(sh: &Shell) {
+        sh.passes(&on_a_node(
+            r#"mount --make-shared /run
+            ask ip netns add a
+            expect 'no ip was started' '' "$(cat started)"
+            expect 'there is one mount, which is shared' shared "$(findmnt -no PROPAGATION /run/netns/a)""#,
+        ));
     }
 
     #[needs(Root, VETH, PRIVATE_ETC)]

@@ -97,6 +97,37 @@ cases! {
         sh.prints(r#"commands echo; sed -i '2s/=\(.*\)/="\1"/' conf; status wrap echo"#, "99").says("remove the quotes");
     }
 
+    #[needs(ORIGINAL)]
+    fn a_chained_name_is_found_in_path_like_kollas_side_car_wrappers(sh: &Shell) {
+        sh.passes(
+            r#"mkdir programs local
+            printf '#!/bin/sh\necho real\n' >programs/haproxy
+            printf '#!/bin/sh\necho side-car\n' >local/haproxy
+            chmod +x */haproxy
+            filters 'nice: ChainingRegExpFilter, nice, root, nice' 'haproxy: CommandFilter, haproxy, root' \
+                'tagged: EnvFilter, env, root, PROCESS_TAG=, haproxy' 'searching: EnvFilter, env, root, PATH=, haproxy'
+            for inner in haproxy 'env PROCESS_TAG=a haproxy'; do
+                expect "nice $inner" '0 side-car' "$(PATH=$PWD/local:$PATH alike conf nice $inner; cat ours.out)"
+            done
+            expect 'alone it is found in exec_dirs' '0 real' "$(PATH=$PWD/local:$PATH alike conf haproxy; cat ours.out)"
+            expect "the caller's own PATH chooses nothing" real "$(wrap nice env PATH=$PWD/local haproxy)""#,
+        );
+    }
+
+    #[needs(Root)]
+    fn filters_in_a_read_only_config_map_load_whatever_its_mode(sh: &Shell) {
+        sh.passes(
+            r#"commands echo
+            mv d/a.filters .
+            mount -t tmpfs -o mode=1777 map d
+            mkdir d/..2026; mv a.filters d/..2026; ln -s ..2026 d/..data; ln -s ..data/a.filters d
+            expect 'while anyone can write there' 97 "$(status wrap echo)"
+            mount -o remount,bind,ro d
+            expect 'once nobody can' loaded "$(wrap echo loaded)"
+            expect 'check has no complaint of it' '' "$(unladen rootwrap check conf | sed -n "\|write to $PWD/d|p")""#,
+        );
+    }
+
     fn each_listed_difference_refuses(sh: &Shell) {
         sh.passes(
             r#"mkdir programs images images2 evil
@@ -106,9 +137,9 @@ cases! {
             filters 'ip: IpFilter, ip, root' 'x: IpNetnsExecFilter, ip, root' 'echo: RegExpFilter, echo, root, echo, a|\d' \
                 "ls: PathFilter, ls, root, $PWD/images" 'v: EnvFilter, env, root, A=, true' \
                 'least: RegExpFilter, id, nobody, id, -u|-g' 'most: CommandFilter, id, root' 'slow: RegExpFilter, true, root, slow, ((?=a)a|a(?!b))*(?=b)b'
-            expect 'ip gets the program that the filter found' 'netns exec n /usr/bin/echo 1' "$(wrap ip netns exec n echo 1)"
-            expect 'however it was spelled' 'netns exec n /usr/bin/echo 1' "$(wrap ip netns exec n /usr/bin/../bin/echo 1)"
-            expect 'and behind env' 'netns exec n /usr/bin/env A=1 /usr/bin/true' "$(wrap ip netns exec n env A=1 true)"
+            expect 'ip gets a bare name as it is' 'netns exec n echo 1' "$(wrap ip netns exec n echo 1)"
+            expect "and for a path, the filter's file" 'netns exec n /usr/bin/echo 1' "$(wrap ip netns exec n /usr/bin/../bin/echo 1)"
+            expect 'a name behind env stays bare' 'netns exec n env A=1 true' "$(wrap ip netns exec n env A=1 true)"
             expect 'privsep-helper is allowed by default' on "$(wrap privsep-helper on)"
             setting allow_privsep_helper=no
             expect 'and can be refused' 99 "$(status wrap privsep-helper on)"

@@ -6,7 +6,7 @@ use crate::harness::Need::{Root, Tool};
 use crate::harness::cases;
 
 cases! {
-    #[needs(Root)]
+    #[needs(Root, Tool("getfacl"))]
     fn a_named_user_runs_commands_on_its_own_streams_in_the_services_environment(sh: &Shell) {
         sh.passes(
             r#"filters 'sh: CommandFilter, sh, root' 'gone: CommandFilter, gone, root'
@@ -25,6 +25,9 @@ cases! {
             expect 'a missing program' 96 "$(status $client gone)"
             expect 'no command' 98 "$(status $client)"
             expect 'a user who is not named' 99 "$(status setpriv --reuid 2 unladen-rootwrap-client s/sock sh -c 'echo ran')"
+            expect 'the mode lets in only those' 'user::rw- user:1:rw- user:65534:rw- group::--- mask::rw- other::---' "$(getfacl -cn s/sock)"
+            chmod 666 s/sock
+            expect 'and the service checks too' 99 "$(status setpriv --reuid 2 --regid 2 --clear-groups unladen-rootwrap-client s/sock sh -c 'echo ran')"
             kill $service
             wait $service
             expect 'a service that has stopped' 1 "$(status $client sh)"
@@ -36,6 +39,7 @@ cases! {
         .says("err\n")
         .says("Unauthorized command: rm -r (no filter matched)")
         .says("user 2 is not among the service_users of conf")
+        .says("user 2 is not among the service_users, or")
         .says("cannot reach the rootwrap service");
     }
 
@@ -48,7 +52,7 @@ cases! {
             expect "a command gets none of systemd's variables" 0 "$(ask sh -c 'env | grep -c LISTEN_; :')"
             expect 'nor its socket' '0 1 2' "$(ask sh -c 'ls /proc/$$/fd; :')"
             sleep 1.5
-            expect 'the service has no idle timeout' $service "$(ask sh -c 'echo $PPID')"
+            expect 'the service has no idle timeout' $service "$(ask sh -c 'ps -o ppid= $PPID')"
             kill $service
             wait $service
 
@@ -91,8 +95,82 @@ cases! {
             kill $service
             wait $service
             wait $!
-            expect 'a command finishes before the service stops' finished "$(<said)"
+            expect 'a command finishes though the service stops' finished "$(<said)"
             expect "the rest of the killed client's batch never ran" 1 "$(status test -e later)""#,
+        );
+    }
+
+    #[needs(Root, Tool("pgrep"))]
+    fn a_monitor_is_found_among_the_clients_children_and_ends_when_that_is_killed(sh: &Shell) {
+        sh.passes(
+            r#"commands sh
+            start_service
+            for signal in KILL:137 TERM:143; do
+                rm -f pid
+                job='echo $$ >pid; exec sleep 100'
+                unladen-rootwrap-client s/sock sh -c "$job" &
+                await asleep pid
+                child=$(await pgrep -P $!)
+                await sh -c "! grep -q s/sock /proc/$child/cmdline"
+                expect 'it has the words of the command' "sh -c $job" "$(tr '\0' ' ' </proc/$child/cmdline)"
+                kill -${signal%:*} $child
+                status wait $! >ended
+                expect 'the status is that of a killed command' ${signal#*:} "$(<ended)"
+                gone $(<pid)
+            done"#,
+        );
+    }
+
+    #[needs(Root)]
+    fn a_command_has_its_callers_lower_limits_and_never_higher_ones(sh: &Shell) {
+        sh.passes(
+            r#"commands sh
+            start_service prlimit --cpu=500 unladen-rootwrap-daemon --listen s/sock conf
+            limited() { prlimit "$@" unladen-rootwrap-client s/sock sh -c 'ulimit -St; ulimit -Ht; ulimit -v'; }
+            expect 'lower ones' '8 9 1048576' "$(limited --cpu=8:9 --as=$((1 << 30)))"
+            expect 'higher ones' '500 500 unlimited' "$(limited --cpu=900)""#,
+        );
+    }
+
+    #[needs(Root)]
+    fn a_callers_private_tmp_is_seen_only_if_root_made_it(sh: &Shell) {
+        sh.passes(
+            r#"commands cat readlink
+            setting service_users=nobody
+            start_service
+            job='mount -t tmpfs private /tmp; echo passed >/tmp/unladen-own; exec "$@"'
+            client=(unladen-rootwrap-client s/sock)
+            nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+            in_unit() { unshare -m sh -c "$job" sh "${nobody[@]}" "$@"; }
+            expect 'a file there is found' passed "$(in_unit "${client[@]}" cat /tmp/unladen-own)"
+            expect "other commands keep the host's mounts" "$(readlink /proc/self/ns/mnt)" "$(in_unit "${client[@]}" readlink /proc/self/ns/mnt)"
+            expect 'not where sudo would gain nothing' 1 "$(status in_unit --no-new-privs "${client[@]}" cat /tmp/unladen-own)"
+            expect "nor in mounts of a user's own making" 1 \
+                "$(status ordinary unshare -Urm sh -c "$job" sh "${client[@]}" cat /tmp/unladen-own)""#,
+        )
+        .says("cat: /tmp/unladen-own: No such file");
+    }
+
+    #[needs(Root)]
+    fn a_restart_refuses_no_call_and_spares_a_monitor(sh: &Shell) {
+        sh.passes(
+            r#"commands sh true
+            start_service
+            ask sh -c 'touch started; until [ -e stop ]; do sleep 0.05; done; echo watched' >said &
+            monitor=$!
+            await test -e started
+            for caller in 1 2; do until [ -e stop ]; do ask true 2>&1 || :; echo called; done >calls.$caller & done
+            for _ in 1 2 3 4; do
+                kill $service
+                wait $service
+                setpriv --pdeathsig KILL unladen-rootwrap-daemon --listen s/sock conf &
+                service=$!
+                ask true
+            done
+            touch stop
+            wait $monitor
+            expect 'the monitor ran to its end' watched "$(<said)"
+            expect 'no call failed' called "$(sort -u calls.*)""#,
         );
     }
 

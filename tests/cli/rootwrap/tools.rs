@@ -7,6 +7,19 @@ use crate::harness::Need::{Root, Tool};
 use crate::harness::cases;
 
 cases! {
+    fn turning_the_privsep_filter_off_is_advised_only_where_the_services_own_cover_the_helper(sh: &Shell) {
+        sh.passes(
+            r#"install -D /bin/true programs/privsep-helper
+            advice() { filters "$@"; unladen rootwrap check conf | grep -c 'allow_privsep_helper = false' || :; }
+            start='--config-file, /etc/(?!\.\.).*, --privsep_context, service.privileged.default, --privsep_sock_path'
+            working="as_cinder: RegExpFilter, privsep-helper, root, privsep-helper, $start, /tmp/.*"
+            useless="as_neutron: PathFilter, privsep-helper, root, $start, /"
+            expect 'with a filter that works' 1 "$(advice "$working")"
+            expect 'with a pattern in a PathFilter' '0 0' "$(advice "$useless"; advice "$working" "$useless")"
+            expect 'with none' 0 "$(advice)""#,
+        );
+    }
+
     fn check_names_every_error_with_its_line(sh: &Shell) {
         sh.passes(
             r#"filters 'a: CommandFilter, a' 'b: KillFilter, root'
@@ -42,7 +55,7 @@ cases! {
             ("j: RegExpFilter, ls, root, ls, a++", "difference: j: `a++` never matches"),
             ("k: PathFilter, ls, root, /srv", "difference: k: a name that only begins with /srv"),
             ("l: IpFilter, ip, root", "difference: l: it refuses batch mode"),
-            ("m: IpNetnsExecFilter, ip, root", "difference: m: it runs the program that the inner filter found"),
+            ("m: IpNetnsExecFilter, ip, root", "difference: m: it refuses an inner command that is a path"),
             ("n: KillFilter, root, ls", "difference: n: it takes a process id of plain digits"),
             ("p: RegExpFilter, sh, root, sh, -c, .*", "may be equal to full root"),
             ("q: RegExpFilter, ls, root, a{99999}", "refuses every request that reaches it"),

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::naming::{is_typo, is_user};
 use super::remarks::{self, Severity};
+use super::{privsep, switched};
 use crate::config::Config;
 use crate::filter::Filter;
 use crate::host::ThisHost;
@@ -46,6 +47,12 @@ pub fn check(conf: &Path) -> Report {
             report.filters(conf, &config, Loaded::read(&config));
         }
         Err(error) => report.add(Severity::Error, error.into_problems()),
+    }
+    for wrapper in switched::wrappers().iter().filter(|wrapper| wrapper.conf() == conf) {
+        report.add(
+            Severity::Warning,
+            wrapper.lapse().map(|text| Problem::new(&wrapper.path, None, text)),
+        );
     }
     report.findings.sort_by_cached_key(|Finding { problem, .. }| {
         (problem.file() != conf, problem.file().to_owned(), problem.line())
@@ -171,9 +178,7 @@ impl Report {
         for filter in &loaded.filters {
             let Some((file, line)) = &filter.place else {
                 if matcher.find(&filter.executable).is_some() {
-                    let text = "privsep-helper is allowed with any arguments, which is equal to full root; \
-                        once it has filters of its own, set allow_privsep_helper = false";
-                    self.warn(conf, None, text);
+                    self.warn(conf, None, privsep::remark(&loaded.filters));
                 }
                 continue;
             };

@@ -1,39 +1,42 @@
-//! Putting our programs in place of a service's wrappers, and taking them away again.
+//! Deciding how to put our programs in place of a service's wrappers, or to take them away again.
 
-use std::fmt;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
+use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use object::Object;
-
+use super::diversion::Diversion;
+use super::step::{Action, Files, Step};
+use super::switched::{self, DIRECTORIES};
+use super::wrapper::{self, ENDINGS, Wrapper, is_there, our_program};
 use crate::trust::writer_other_than;
 
-/// sudo's usual `secure_path`.
-const DIRECTORIES: [&str; 6] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-const ENDINGS: [&str; 2] = ["-rootwrap", "-rootwrap-daemon"];
-const KEPT: &str = "before-unladen";
-const STAGED: &str = "unladen-new";
-/// Bytes that every wrapper of the first release has, which had no mark. They must never change.
-const UNMARKED_RELEASE: &[u8] =
-    b"unladen-rootwrap refuses to run setuid or setgid; run chmod ug-s on it";
-const LARGEST_PROGRAM: u64 = 256 << 20;
-
-/// One wrapper, and what is to happen to it.
-pub struct Step {
-    wrapper: PathBuf,
-    action: Action,
+/// A service whose wrappers are ours, or are to be.
+#[derive(Debug)]
+pub struct Installation {
+    /// Its name, such as `cinder`.
+    pub service: String,
+    /// Where its wrappers are. Without it, the usual directories are searched.
+    pub directory: Option<PathBuf>,
+    /// The original goes on deciding, and ours only compares.
+    pub is_trial: bool,
 }
 
-enum Action {
-    Replace(Vec<u8>),
-    Update(Vec<u8>),
-    Restore,
-    /// The service's own package has put a wrapper back since.
-    Forget,
-    Nothing,
+impl Installation {
+    /// Those that have been made on this host, whatever has become of their wrappers since.
+    pub fn all() -> Vec<Self> {
+        let mut places = BTreeMap::new();
+        for wrapper in switched::wrappers() {
+            let is_trial = is_there(&wrapper.judge());
+            *places.entry((wrapper.service, wrapper.path.with_file_name(""))).or_default() |=
+                is_trial;
+        }
+        let one = |((service, directory), is_trial)| Self {
+            service,
+            directory: Some(directory),
+            is_trial,
+        };
+        places.into_iter().map(one).collect()
+    }
 }
 
 /// Steps that have been checked, and not yet taken.
@@ -43,32 +46,41 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// `ours` is the directory of our programs. Without `directory`, the usual ones are searched.
-    pub fn install(service: &str, directory: Option<&Path>, ours: &Path) -> Result<Self, String> {
-        Self::plan(service, directory, |wrapper, ending| {
-            let source = ours.join(format!("unladen{ending}"));
-            let lacking = || {
-                format!("{} is missing or is not ours; install it beside unladen", source.display())
+    /// `ours` is the directory of our programs.
+    pub fn install(wanted: &Installation, ours: &Path) -> Result<Self, String> {
+        Self::plan(&wanted.service, wanted.directory.as_deref(), |wrapper, diversion| {
+            let files = match wanted.is_trial {
+                true => Files {
+                    wrapper: wrapper.trial_script()?,
+                    judge: Some(our_program(ours, "-rootwrap-daemon")?),
+                },
+                false => Files { wrapper: our_program(ours, wrapper.ending)?, judge: None },
             };
-            let program = if_ours(&source).ok_or_else(lacking)?;
-            Ok(match if_ours(wrapper) {
-                None => Action::Replace(program),
-                Some(old) if old == program && is_in_order(wrapper) => Action::Nothing,
-                Some(_) => Action::Update(program),
-            })
+            let Some(old) = wrapper.if_ours() else { return Ok(Action::Replace(files)) };
+            let is_done = old == files.wrapper
+                && wrapper::read(&wrapper.judge()) == files.judge
+                && wrapper.is_in_order()
+                && diversion != Diversion::Missing
+                && switched::is_remembered(wrapper);
+            Ok(if is_done { Action::Nothing } else { Action::Update(files) })
         })
     }
 
-    /// See [`Self::install`].
+    /// Without `directory`, the usual ones are searched.
     pub fn uninstall(service: &str, directory: Option<&Path>) -> Result<Self, String> {
-        Self::plan(service, directory, |wrapper, _| {
-            let kept = beside(wrapper, KEPT);
-            match (is_there(&kept), if_ours(wrapper).is_some()) {
+        Self::plan(service, directory, |wrapper, diversion| {
+            let kept = wrapper.kept();
+            match (is_there(&kept), wrapper.if_ours().is_some()) {
                 (true, true) => match writer_other_than(0, &kept, false) {
                     Some(why) => Err(format!("sudo would run the original as root, but {why}")),
                     None => Ok(Action::Restore),
                 },
                 (true, false) => Ok(Action::Forget),
+                (false, true)
+                    if diversion == Diversion::Present && !Diversion::is_packaged(wrapper) =>
+                {
+                    Ok(Action::Remove)
+                }
                 (false, true) => {
                     Err(format!("{} is gone; reinstall the service's package", kept.display()))
                 }
@@ -80,7 +92,7 @@ impl Switch {
     fn plan(
         service: &str,
         directory: Option<&Path>,
-        choose: impl Fn(&Path, &str) -> Result<Action, String>,
+        choose: impl Fn(&Wrapper, Diversion) -> Result<Action, String>,
     ) -> Result<Self, String> {
         let is_name =
             service.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
@@ -96,9 +108,11 @@ impl Switch {
                 ));
             }
             for ending in ENDINGS {
-                let wrapper = directory.join(format!("{service}{ending}"));
-                if is_there(&wrapper) {
-                    steps.push(Step { action: choose(&wrapper, ending)?, wrapper });
+                let path = directory.join(format!("{service}{ending}"));
+                if is_there(&path) {
+                    let wrapper = Wrapper { path, service: service.into(), ending };
+                    let diversion = Diversion::of(&wrapper);
+                    steps.push(Step { action: choose(&wrapper, diversion)?, wrapper, diversion });
                 }
             }
         }
@@ -108,73 +122,21 @@ impl Switch {
     /// All that can run out of room comes first. Then each wrapper changes by one rename, so a
     /// caller finds the old program or the new.
     pub fn apply(&self) -> Result<(), String> {
-        if self.steps.iter().all(|step| matches!(step.action, Action::Nothing)) {
+        if !self.steps.iter().any(Step::is_change) {
             return Ok(());
         } else if !rustix::process::geteuid().is_root() {
             return Err("this takes root; run it with sudo".into());
         }
         let each = |act: fn(&Step) -> io::Result<()>| {
-            let failed =
-                |step: &Step, error| format!("cannot change {}: {error}", step.wrapper.display());
+            let failed = |step: &Step, error| {
+                format!("cannot change {}: {error}", step.wrapper.path.display())
+            };
             self.steps.iter().try_for_each(|step| act(step).map_err(|error| failed(step, error)))
         };
         let result =
             [Step::prepare, Step::keep_original, Step::commit].into_iter().try_for_each(each);
-        self.steps.iter().for_each(|step| _ = fs::remove_file(beside(&step.wrapper, STAGED)));
+        self.steps.iter().for_each(Step::clean_up);
         result
-    }
-}
-
-impl Step {
-    fn prepare(&self) -> io::Result<()> {
-        let staged = beside(&self.wrapper, STAGED);
-        let (Action::Replace(program) | Action::Update(program)) = &self.action else {
-            return Ok(());
-        };
-        let _ = fs::remove_file(&staged);
-        let mut file = File::options().write(true).create_new(true).mode(0o700).open(&staged)?;
-        file.write_all(program)?;
-        fchown(&file, Some(0), Some(0))?;
-        file.set_permissions(Permissions::from_mode(0o755))?;
-        file.sync_all()
-    }
-
-    fn keep_original(&self) -> io::Result<()> {
-        if !matches!(self.action, Action::Replace(_)) {
-            return Ok(());
-        }
-        // An older one is of a version that the service's package has replaced since.
-        let _ = fs::remove_file(beside(&self.wrapper, KEPT));
-        // A second name keeps the owner, mode and labels, and keeps a link as a link.
-        fs::hard_link(&self.wrapper, beside(&self.wrapper, KEPT))
-    }
-
-    fn commit(&self) -> io::Result<()> {
-        match self.action {
-            Action::Replace(_) | Action::Update(_) => {
-                fs::rename(beside(&self.wrapper, STAGED), &self.wrapper)?
-            }
-            Action::Restore => fs::rename(beside(&self.wrapper, KEPT), &self.wrapper)?,
-            Action::Forget => fs::remove_file(beside(&self.wrapper, KEPT))?,
-            Action::Nothing => return Ok(()),
-        }
-        File::open(self.wrapper.with_file_name(""))?.sync_all()
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let wrapper = self.wrapper.display();
-        let kept = beside(&self.wrapper, KEPT);
-        match self.action {
-            Action::Replace(_) => {
-                write!(out, "replace {wrapper}, and keep the original as {}", kept.display())
-            }
-            Action::Update(_) => write!(out, "update {wrapper}"),
-            Action::Restore => write!(out, "restore the original {wrapper}"),
-            Action::Forget => write!(out, "remove {}, since {wrapper} is not ours", kept.display()),
-            Action::Nothing => write!(out, "leave {wrapper} as it is"),
-        }
     }
 }
 
@@ -199,36 +161,4 @@ fn directories(service: &str, given: Option<&Path>) -> Result<Vec<PathBuf>, Stri
             })
         }
     }
-}
-
-/// The file's bytes, if it is one of our programs.
-fn if_ours(file: &Path) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(Some(file).filter(|file| file.is_file())?)
-        .ok()?
-        .take(LARGEST_PROGRAM)
-        .read_to_end(&mut bytes)
-        .ok()?;
-    let is_marked =
-        object::File::parse(&*bytes).ok()?.section_by_name(unladen_sys::mark::SECTION).is_some();
-    // That release never put a wrapper in place without saving the original beside it.
-    let is_first_release = || {
-        is_there(&beside(file, KEPT))
-            && bytes.windows(UNMARKED_RELEASE.len()).any(|window| window == UNMARKED_RELEASE)
-    };
-    (is_marked || is_first_release()).then_some(bytes)
-}
-
-fn is_in_order(wrapper: &Path) -> bool {
-    let mode = wrapper.symlink_metadata().map(|file| file.permissions().mode());
-    mode.is_ok_and(|mode| mode == libc::S_IFREG | 0o755)
-        && writer_other_than(0, wrapper, false).is_none()
-}
-
-fn is_there(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
-}
-
-fn beside(wrapper: &Path, extension: &str) -> PathBuf {
-    wrapper.with_added_extension(extension)
 }

@@ -76,7 +76,7 @@ pub fn on(filter: &Filter) -> Vec<(Severity, String)> {
         Rule::IpNetnsExec | Rule::ChainingRegExp(_) => {
             say(
                 Difference,
-                "it runs the program that the inner filter found, and refuses a path to another file",
+                "it refuses an inner command that is a path to another file than its filter's",
             );
         }
         Rule::Ip => say(

@@ -11,7 +11,7 @@ use crate::program::{FAILED, UNAUTHORIZED};
 use crate::run::Outcome;
 
 /// In all the commands of one request.
-const MOST_WORDS: usize = 1_000_000;
+pub const MOST_WORDS: usize = 1_000_000;
 const MOST_COMMANDS: usize = 100_000;
 const METHODS: &str = r#"["cancel_timer","handle_timeout","prepare_timer","reset_timer","run_commands","run_one_command","shutdown"]"#;
 

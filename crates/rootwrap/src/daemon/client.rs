@@ -6,15 +6,21 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::stdio::{stderr, stdin, stdout};
 use unladen_sys::reason;
 
 use super::calls::{self, BatchCommand, Reply};
-use super::{frames, json, service};
-use crate::program::{self, FAILED, NO_COMMAND, Refusal};
+use super::{frames, json, service, stand_in};
+use crate::program::{self, FAILED, NO_COMMAND, Refusal, UNAUTHORIZED};
 use crate::run::Outcome;
+
+/// How long a service may take to be back, once the last one has let go of its socket.
+const RESTARTS_WITHIN: Duration = Duration::from_secs(5);
+/// And to replace the socket, and give the new one its mode.
+const LISTENS_WITHIN: Duration = Duration::from_millis(200);
 
 const HELP: &str = "\
 Have the standing rootwrap service run a command, with no sudo
@@ -30,7 +36,7 @@ Example:
 
 /// The whole of the client.
 pub fn main() -> ExitCode {
-    program::main(HELP, run)
+    if stand_in::play_part() { ExitCode::SUCCESS } else { program::main(HELP, run) }
 }
 
 fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
@@ -49,7 +55,7 @@ fn run(_: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
 
 fn one(socket: &OsStr, words: &[OsString]) -> Result<u8, Refusal> {
     let command = BatchCommand { words: words.into(), stdin: Vec::new() };
-    let mut outcomes = ask(socket, false, |out| {
+    let mut outcomes = ask(socket, Some(words), |out| {
         out.write_all(br#"[null,"run_one_command",["#)?;
         command.write_words(out)?;
         out.write_all(b"],{}]")
@@ -71,7 +77,7 @@ fn batch(socket: &OsStr, keep_going: bool) -> Result<u8, Refusal> {
     let unread =
         |why| Refusal::new(NO_COMMAND, format!("nothing was run, for a fault in the batch: {why}"));
     let commands = commands.map_err(unread)?;
-    let outcomes = ask(socket, true, |out| {
+    let outcomes = ask(socket, None, |out| {
         out.write_all(br#"[null,"run_commands",["#)?;
         json::write_list(out, &commands, BatchCommand::write)?;
         write!(out, ",{keep_going}],{{}}]")
@@ -101,26 +107,53 @@ fn write_line(out: &mut dyn Write, outcome: &Option<Outcome>) -> io::Result<()> 
     out.write_all(b"}\n")
 }
 
+/// `words` are those of a single command.
 fn ask(
     socket: &OsStr,
-    is_batch: bool,
+    words: Option<&[OsString]>,
     request: impl Fn(&mut dyn Write) -> io::Result<()>,
 ) -> Result<Vec<Option<Outcome>>, Refusal> {
     let failed = |why: String| Refusal::new(FAILED, format!("{}: {why}", socket.display()));
-    let unreachable = |error: io::Error| {
-        let way_out = match error.kind() {
-            io::ErrorKind::PermissionDenied => "check the modes of its socket and directory",
-            _ => "is it started?",
-        };
-        failed(format!("cannot reach the rootwrap service: {}; {way_out}", reason(error)))
+    let unreachable = |error: io::Error| match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            let user = rustix::process::geteuid().as_raw();
+            let why = format!(
+                "user {user} is not among the service_users, or may not enter the socket's directory"
+            );
+            Refusal { status: UNAUTHORIZED, ..failed(why) }
+        }
+        _ => {
+            failed(format!("cannot reach the rootwrap service: {}; is it started?", reason(error)))
+        }
     };
-    let stream = UnixStream::connect(socket).map_err(unreachable)?;
+    let stream = connect(socket).map_err(unreachable)?;
     // A service that turns us away says why and hangs up, so its reply counts even if this fails.
     let _ = send_streams(&stream).and_then(|()| frames::send(&stream, request));
+    // The command runs all the same if no process can be started.
+    let _ = words.map(|words| stand_in::keep(&stream, words));
     let unanswered =
         |_| failed("the service gave no answer, so the command may or may not have run".into());
     let reply = frames::receive(&mut &stream, 8 * frames::LARGEST).map_err(unanswered)?;
-    Reply::outcomes(&reply, is_batch).map_err(|(status, why)| Refusal { status, ..failed(why) })
+    Reply::outcomes(&reply, words.is_none())
+        .map_err(|(status, why)| Refusal { status, ..failed(why) })
+}
+
+fn connect(socket: &OsStr) -> io::Result<UnixStream> {
+    let started = Instant::now();
+    let mut last_refused = started;
+    loop {
+        match UnixStream::connect(socket) {
+            Err(error)
+                if error.kind() == io::ErrorKind::ConnectionRefused
+                    && started.elapsed() < RESTARTS_WITHIN =>
+            {
+                last_refused = Instant::now()
+            }
+            Err(_) if last_refused.elapsed() < LISTENS_WITHIN => {}
+            outcome => return outcome,
+        }
+        std::thread::sleep(LISTENS_WITHIN / 20);
+    }
 }
 
 fn send_streams(stream: &UnixStream) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use super::caller::Limits;
 use super::calls::{BatchCommand, Reply};
 use super::server::Server;
 use super::{frames, supervise};
@@ -22,6 +23,8 @@ pub struct Executor<'a> {
     pub server: &'a Server<'a>,
     /// The service's client, which a command does not outlive.
     pub caller: Option<BorrowedFd<'a>>,
+    /// Those that it has lower than ours.
+    pub limits: &'a Limits,
 }
 
 impl Executor<'_> {
@@ -97,6 +100,10 @@ impl Executor<'_> {
                 unladen_sys::descriptors::ACTIVATION_VARIABLES
                     .iter()
                     .fold(command.process_group(0), Command::env_remove);
+            }
+            // Otherwise a faster way to start it can be used.
+            if !self.limits.is_empty() {
+                unladen_sys::process::set_limits(&mut command, self.limits.clone());
             }
             command.spawn()
         };

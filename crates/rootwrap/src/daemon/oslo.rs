@@ -14,7 +14,7 @@ use super::auth::{self, Key};
 use super::calls::{Call, Reply, Request};
 use super::execute::Executor;
 use super::server::{Peer, Protocol, Server};
-use super::service::listen;
+use super::socket::listen;
 
 struct Oslo {
     key: Key,
@@ -33,7 +33,7 @@ pub fn serve<'a>(server: &'a Server<'a>) -> io::Result<()> {
     let directory =
         directory.or_else(|_| tempfile::TempDir::with_prefix_in("rootwrap-", "/tmp"))?;
     let socket = directory.path().join("rootwrap.sock");
-    let listener = listen(&socket)?;
+    let listener = listen(&socket, 0o666)?;
     fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
     let oslo = Oslo { key: auth::random()?, users: starters(), objects: 0.into() };
     let mut stdout = io::stdout().lock();
@@ -98,7 +98,7 @@ impl Oslo {
 }
 
 fn answer(server: &Server<'_>, call: Call) -> Reply {
-    let executor = Executor { server, caller: None };
+    let executor = Executor { server, caller: None, limits: &Vec::new() };
     match call {
         Call::One(command) => executor.one(&command, None),
         Call::Batch { commands, keep_going } => executor.batch(&commands, keep_going),

@@ -43,6 +43,16 @@ pub trait Protocol: Sync {
     fn admits(&self, uid: u32) -> bool;
     fn turn_away(&self, stream: &UnixStream, reply: Reply);
     fn converse(&self, peer: &Peer<'_>) -> io::Result<()>;
+
+    /// Hears the ids of `service_users`, at the start and after each reload.
+    fn note_users(&self, _users: &[u32]) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Whether connections that have not been accepted are still served after a stop.
+    fn answers_waiting_calls(&self) -> bool {
+        false
+    }
 }
 
 pub struct Server<'a> {
@@ -102,6 +112,17 @@ impl<'a> Server<'a> {
         policy.config.service_users.iter().filter_map(id).collect()
     }
 
+    pub fn service_users(&self) -> Vec<u32> {
+        self.state().named.clone()
+    }
+
+    fn announce_users(&self, protocol: &impl Protocol) {
+        if let Err(error) = protocol.note_users(&self.service_users()) {
+            let why = unladen_sys::reason(error);
+            self.tell(Level::Warning, &format!("the socket's mode stays as it is: {why}"));
+        }
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
@@ -144,10 +165,11 @@ impl<'a> Server<'a> {
         let most = (files.saturating_sub(SPARE_FILES) / FILES_PER_CONNECTION)
             .clamp(2, MOST_CONNECTIONS) as usize;
         self.log(Level::Info, "Starting rootwrap daemon main loop");
+        self.announce_users(protocol);
         std::thread::scope(|scope| {
             let mut number = 0;
             let ending = loop {
-                let stream = match self.next(&listener, P::IS_PRIVATE) {
+                let stream = match self.next(&listener, protocol) {
                     Ok(Some(stream)) => Arc::new(stream),
                     other => break other.map(drop),
                 };
@@ -164,8 +186,9 @@ impl<'a> Server<'a> {
             };
             drop(listener);
             self.is_stopping.store(true, Relaxed);
-            // A request that is already on its way is still read and answered.
-            for (stream, _) in self.state().connections.values() {
+            // A request that is already on its way is still read and answered. The service's clients
+            // connect for one request, so they are waited for.
+            for (stream, _) in self.state().connections.values().filter(|_| P::IS_PRIVATE) {
                 let _ = stream.shutdown(Shutdown::Read);
             }
             self.log(Level::Info, "Waiting for all client threads to finish.");
@@ -195,10 +218,14 @@ impl<'a> Server<'a> {
     }
 
     /// The next connection, or `None` when it is time to stop.
-    fn next(&self, listener: &UnixListener, can_idle: bool) -> io::Result<Option<UnixStream>> {
+    fn next<P: Protocol>(
+        &self,
+        listener: &UnixListener,
+        protocol: &P,
+    ) -> io::Result<Option<UnixStream>> {
         loop {
             let (has_room, until_expiry) = self.state().expel_strangers();
-            let until_idle = can_idle.then(|| self.state().until_idle());
+            let until_idle = P::IS_PRIVATE.then(|| self.state().until_idle());
             if until_idle == Some(Duration::ZERO) {
                 return Ok(None);
             }
@@ -210,8 +237,13 @@ impl<'a> Server<'a> {
             ];
             wait(&mut events, until_idle.into_iter().chain(until_expiry).min())?;
             match events.map(|event| !event.revents().is_empty()) {
+                [true, ..] if protocol.answers_waiting_calls() => {
+                    // From now on a client is refused, and tries again until the next service is there.
+                    rustix::net::shutdown(listener, rustix::net::Shutdown::Read)?;
+                    return Ok(listener.accept().ok().map(|(stream, _)| stream));
+                }
                 [true, ..] => return Ok(None),
-                [_, true, _] => self.reload()?,
+                [_, true, _] => self.reload(protocol)?,
                 [.., true] => match listener.accept() {
                     Ok((stream, _)) => return Ok(Some(stream)),
                     // Descriptors or memory are short, for now.
@@ -222,7 +254,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn reload(&self) -> io::Result<()> {
+    fn reload(&self, protocol: &impl Protocol) -> io::Result<()> {
         let _signals = (&self.reloads).read(&mut [0; 64])?;
         match program::load(self.program, self.conf) {
             Ok(policy) => {
@@ -232,6 +264,7 @@ impl<'a> Server<'a> {
                 let mut state = self.state();
                 (state.policy, state.named) = (policy.into(), named);
                 drop(state);
+                self.announce_users(protocol);
                 self.tell(Level::Info, &line);
             }
             Err(refusal) => {

@@ -1,84 +1,47 @@
 //! The standing service, which knows its users by their peer credentials.
 //!
-//! A client sends one byte, with its three standard streams attached, and then one request.
+//! A client sends one byte, with its three standard streams attached, and then one request. A further
+//! byte is the number of a signal, and asks for the command's end.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::net::sockopt::{socket_acceptconn, socket_type};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketType, recvmsg};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
+use super::caller::Caller;
 use super::calls::{Call, Reply, Request};
 use super::execute::Executor;
-use super::frames;
-use super::server::{Peer, Protocol, Server};
+use super::server::{Peer, Protocol};
+use super::{frames, socket};
 
 /// The first byte.
 pub const VERSION: u8 = 1;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The socket from systemd, if that is what started us.
-pub fn activated() -> io::Result<Option<UnixListener>> {
-    let mut sockets = match unladen_sys::descriptors::activated() {
-        Ok(sockets) if sockets.is_empty() => return Ok(None),
-        sockets => sockets.unwrap_or_default(),
-    };
-    let listener = sockets.pop().map(UnixListener::from).filter(|socket| {
-        let listens =
-            socket_type(socket) == Ok(SocketType::STREAM) && socket_acceptconn(socket) == Ok(true);
-        sockets.is_empty() && listens && socket.local_addr().is_ok()
-    });
-    let why =
-        "systemd must pass one Unix socket: give the socket unit ListenStream=PATH and Accept=no";
-    listener.map(Some).ok_or_else(|| io::Error::other(why))
+pub struct Service {
+    /// `None` for an abstract socket.
+    pub path: Option<PathBuf>,
+    /// systemd keeps the socket, and the calls that wait in it, for the next service.
+    pub is_activated: bool,
 }
-
-/// Anyone may connect, and is then asked who they are.
-pub fn listen(socket: &Path) -> io::Result<UnixListener> {
-    let attempt = || {
-        let listener = UnixListener::bind(socket)?;
-        fs::set_permissions(socket, Permissions::from_mode(0o666)).map(|()| listener)
-    };
-    attempt().map_err(|error| {
-        io::Error::other(format!("cannot listen on {}: {error}", socket.display()))
-    })
-}
-
-pub fn serve<'a>(server: &'a Server<'a>, listener: UnixListener) -> io::Result<()> {
-    server.run(listener, &Service)
-}
-
-/// Without systemd. The socket stays when the service stops, and the next one replaces it.
-pub fn serve_at<'a>(server: &'a Server<'a>, socket: &Path) -> io::Result<()> {
-    // Root must not follow a link that another user swaps in.
-    let directory = std::path::absolute(socket)?.with_file_name("");
-    if let Some(why) =
-        crate::trust::writer_other_than(rustix::process::geteuid().as_raw(), &directory, true)
-    {
-        return Err(io::Error::other(format!("cannot listen on {}: {why}", socket.display())));
-    }
-    let is_socket = socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
-    if is_socket
-        && UnixStream::connect(socket).is_err_and(|e| e.kind() == ErrorKind::ConnectionRefused)
-    {
-        fs::remove_file(socket)?;
-    }
-    serve(server, listen(socket)?)
-}
-
-struct Service;
 
 impl Protocol for Service {
     const IS_PRIVATE: bool = false;
 
     fn admits(&self, uid: u32) -> bool {
         uid == 0
+    }
+
+    fn note_users(&self, users: &[u32]) -> io::Result<()> {
+        self.path.as_ref().map_or(Ok(()), |path| socket::admit(path, users))
+    }
+
+    fn answers_waiting_calls(&self) -> bool {
+        !self.is_activated
     }
 
     fn turn_away(&self, stream: &UnixStream, reply: Reply) {
@@ -89,19 +52,37 @@ impl Protocol for Service {
     fn converse(&self, peer: &Peer<'_>) -> io::Result<()> {
         peer.stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
         let Some(streams) = receive_streams(&peer.stream)? else {
-            let why = "nothing was run: the service is stopping or short of descriptors, or this is not its client";
+            let why =
+                "nothing was run: the service is short of descriptors, or this is not its client";
             return peer.reply(&Reply::BadRequest(why.into()));
         };
-        let executor = Executor { server: peer.server, caller: Some(peer.stream.as_fd()) };
-        let request = Request::parse(&peer.receive()?);
-        peer.reply(&match request.map(|request| request.call) {
-            Ok(Call::One(command)) => executor.one(&command, Some(streams)),
-            Ok(Call::Batch { commands, keep_going }) => {
-                drop(streams);
-                executor.batch(&commands, keep_going)
+        let call = Request::parse(&peer.receive()?).map(|request| request.call);
+        let commands = match &call {
+            Ok(Call::One(command)) => std::slice::from_ref(command),
+            Ok(Call::Batch { commands, .. }) => commands,
+            Ok(_) => {
+                return peer.reply(&Reply::BadRequest("the service only runs commands".into()));
             }
-            Ok(_) => Reply::BadRequest("the service only runs commands".into()),
-            Err(why) => Reply::BadRequest(why),
+            Err(why) => return peer.reply(&Reply::BadRequest(why.clone())),
+        };
+        let caller = Caller::at(&peer.stream);
+        let limits = caller.as_ref().map(Caller::lower_limits).unwrap_or_default();
+        // Before the filters decide, since they look at paths too.
+        if let Some(Err(error)) = caller.map(|caller| caller.share_temporary_files(commands)) {
+            let why = format!(
+                "nothing was run: cannot reach the caller's own /tmp: {}",
+                unladen_sys::reason(error)
+            );
+            return peer.reply(&Reply::Failed(why));
+        }
+        let executor =
+            Executor { server: peer.server, caller: Some(peer.stream.as_fd()), limits: &limits };
+        peer.reply(&match call {
+            Ok(Call::Batch { keep_going, .. }) => {
+                drop(streams);
+                executor.batch(commands, keep_going)
+            }
+            _ => executor.one(&commands[0], Some(streams)),
         })
     }
 }

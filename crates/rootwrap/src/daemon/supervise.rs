@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionbio};
+use rustix::net::{RecvFlags, recv};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use crate::run::Outcome;
@@ -27,7 +28,7 @@ pub fn wait(events: &mut [PollFd<'_>], limit: Option<Duration>) -> io::Result<()
     }
 }
 
-fn is_ready(descriptor: BorrowedFd<'_>, wanted: PollFlags, limit: Duration) -> bool {
+pub fn is_ready(descriptor: BorrowedFd<'_>, wanted: PollFlags, limit: Duration) -> bool {
     let mut events = [PollFd::from_borrowed_fd(descriptor, wanted)];
     wait(&mut events, Some(limit)).is_ok() && !events[0].revents().is_empty()
 }
@@ -37,7 +38,7 @@ pub fn has_hung_up(caller: BorrowedFd<'_>) -> bool {
 }
 
 /// Until the command has exited and its pipes are closed. With a `caller` it must lead a process
-/// group, which is ended if the caller hangs up first.
+/// group, which is ended if the caller hangs up first, or asks for that.
 pub fn until_done(
     mut child: Child,
     input: &[u8],
@@ -53,17 +54,26 @@ pub fn until_done(
     ];
     let exit = exit.as_ref().map(OwnedFd::as_fd);
     let output = exchange(pipes.map(|pipe| pipe.map(File::from)), input, room, exit, caller);
+    let asked = caller.filter(|_| output.is_err()).and_then(signal_asked_for);
     if let Some(exit) =
         exit.filter(|&exit| output.is_err() && !is_ready(exit, PollFlags::IN, Duration::ZERO))
     {
         // The leader has not been reaped, so the group's id is still its own.
-        let _ = kill_process_group(pid, Signal::TERM);
-        is_ready(exit, PollFlags::IN, GRACE);
+        if asked != Some(libc::SIGKILL) {
+            let _ = kill_process_group(pid, Signal::TERM);
+            is_ready(exit, PollFlags::IN, GRACE);
+        }
         let _ = kill_process_group(pid, Signal::KILL);
     }
     let ending = Outcome::of(child.wait()?);
-    let [stdout, stderr] = output?;
+    let [stdout, stderr] = if asked.is_some() { Default::default() } else { output? };
     Ok(Outcome { stdout, stderr, ..ending })
+}
+
+fn signal_asked_for(caller: BorrowedFd<'_>) -> Option<i32> {
+    let mut number = [0];
+    let (length, _) = recv(caller, &mut number, RecvFlags::DONTWAIT).ok()?;
+    (length == 1).then_some(number[0].into())
 }
 
 fn exchange(
@@ -79,13 +89,8 @@ fn exchange(
         let [stdin, stdout, stderr] = pipes.each_ref().map(|pipe| pipe.as_ref().map(File::as_fd));
         let read = PollFlags::IN;
         let write = PollFlags::OUT;
-        match ready([
-            (stdin, write),
-            (stdout, read),
-            (stderr, read),
-            (exit, read),
-            (caller, PollFlags::empty()),
-        ])? {
+        match ready([(stdin, write), (stdout, read), (stderr, read), (exit, read), (caller, read)])?
+        {
             [.., true] => return Err(io::Error::other("its client has gone")),
             [.., true, _] => exit = None,
             _ => {}

@@ -36,7 +36,7 @@ pub fn attempt(allowed: &Allowed, start: Start<'_>) -> Option<Begun> {
     let Some((name, inner)) = grammar::in_namespace(allowed.argv()) else {
         return perform(grammar::operation(allowed.argv())?).ok().map(Begun::Done);
     };
-    // Only then is the inner program one that the filters found.
+    // Only then has a filter allowed the inner program.
     if !allowed.is_chained {
         return None;
     }

@@ -49,7 +49,9 @@ fn share_directory() -> io::Result<()> {
     directory.lock()?;
     // Unlike ip's, this does not visit every namespace: a new mount in a shared one is shared.
     let shared = match mount_change(DIRECTORY, Propagation::SHARED) {
+        // On a shared /run the new mount is a peer of that, and each namespace would appear in both.
         Err(Errno::INVAL) => mount_bind_recursive(DIRECTORY, DIRECTORY)
+            .and_then(|()| mount_change(DIRECTORY, Propagation::PRIVATE | Propagation::REC))
             .and_then(|()| mount_change(DIRECTORY, Propagation::SHARED | Propagation::REC)),
         shared => shared,
     };

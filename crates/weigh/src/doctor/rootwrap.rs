@@ -37,7 +37,8 @@ pub(super) fn check() -> Result<Outcome, Error> {
                     continue;
                 }
             };
-        let evidence = format!("takes {how_long} to start Python, for each command");
+        let evidence =
+            format!("{}takes {how_long} to start Python, for each command", history(&path));
         outcome.facts.push(format!("{name} {evidence}"));
         outcome.findings.push(finding(name, time, evidence));
     }
@@ -62,6 +63,18 @@ fn installed() -> BTreeMap<String, PathBuf> {
         }
     }
     found
+}
+
+/// By the files that `rootwrap install` leaves beside a wrapper.
+fn history(wrapper: &Path) -> &'static str {
+    let has = |extension| wrapper.with_added_extension(extension).symlink_metadata().is_ok();
+    if has("unladen-trial") {
+        "is on trial, and "
+    } else if has("before-unladen") {
+        "has gone back to Python since it was switched, and "
+    } else {
+        ""
+    }
 }
 
 fn is_python_script(path: &Path) -> bool {
