@@ -18,9 +18,9 @@ cp -a %{our_root}/. %{buildroot}
 
 # rpm has no diversions, so a service's upgrade brings its Python wrapper back. This runs after any
 # transaction that installs a program, our own upgrade among them, and switches such a wrapper again.
-%transfiletriggerin -- /usr/bin /usr/sbin
-cat >/dev/null
-/usr/bin/unladen rootwrap refresh || :
+# It is in Lua, so that the package depends on no shell.
+%transfiletriggerin -p <lua> -- /usr/bin /usr/sbin
+os.execute("/usr/bin/unladen rootwrap refresh")
 
 %files -f %{our_files}
 %defattr(-,root,root)

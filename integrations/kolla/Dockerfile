@@ -5,7 +5,7 @@ FROM $IMAGE
 ARG SERVICE
 # With OPTIONS=--trial the original goes on deciding.
 ARG OPTIONS
-USER root
+USER 0
 ADD unladen-*.tar.gz /opt/
 # Kolla's sudoers rules name the wrappers in its virtual environment.
 RUN ln -s /opt/unladen-*/bin/unladen /usr/local/bin/ && \
