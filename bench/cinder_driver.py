@@ -33,7 +33,7 @@ def start_driver() -> Any:
     settings = load("oslo_config.cfg").CONF
     drivers = load("cinder.volume.drivers.lvm")
     settings(["--config-file", "/etc/cinder/cinder.conf"], project="cinder")
-    own = load("cinder.volume.configuration").Configuration([], config_group="lvm")
+    own = load("cinder.volume.configuration").Configuration(drivers.volume_opts, "lvm")
     driver = drivers.LVMVolumeDriver(configuration=own)
     driver.check_for_setup_error()
     return driver

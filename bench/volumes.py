@@ -11,7 +11,7 @@ from workloads import GUEST_JOB, PROJECT, UNLADEN, in_guest
 ROUNDS = 3
 VENV = PROJECT / "target/peers/cinder"
 # The guest has no udev, so LVM makes the device nodes itself.
-HOST = f"""modprobe virtio_blk; modprobe dm-thin-pool
+HOST = f"""modprobe virtio_blk; modprobe dm-thin-pool; modprobe dm-snapshot
     echo 'activation {{ udev_sync=0 udev_rules=0 monitoring=0 }}
         devices {{ obtain_device_list_from_udev=0 }}' >/etc/lvm/lvm.conf
     vgcreate volumes /dev/vda >&2
