@@ -32,6 +32,11 @@ pub trait Host {
         None
     }
 
+    /// Whether a directory of `PATH` has a program of this name.
+    fn is_in_path(&self, _name: &OsStr) -> bool {
+        false
+    }
+
     /// Whether `PATH` lists the directory, in just this spelling.
     fn is_searched(&self, _directory: &OsStr) -> bool {
         false
@@ -78,6 +83,11 @@ impl Host for ThisHost {
         let mut found = found.filter(|file| is_bare && self.is_executable(file) && !file.is_dir());
         let named = found.next().unwrap_or_else(|| first.into());
         Some(if named.is_file() { named } else { program.into() })
+    }
+
+    fn is_in_path(&self, name: &OsStr) -> bool {
+        let mut files = searched().into_iter().map(|directory| Path::new(&directory).join(name));
+        files.any(|file| self.is_executable(&file) && !file.is_dir())
     }
 
     fn is_searched(&self, directory: &OsStr) -> bool {

@@ -137,13 +137,15 @@ impl<'a> Matcher<'a> {
             return decision;
         }
         let mut chains = HashMap::new();
+        let sets_path = request.iter().any(|word| word.starts_with(b"PATH="));
         for (index, (filter, dropped)) in self.walk(request).enumerate() {
             decision.dropped = dropped;
             let found = filter.matches(&request[dropped..], self.host);
             let found = found.and_then(|found| match found.tail.len() {
                 0 => Ok((Vec::new(), found)),
                 length => {
-                    let follow = || self.follow(filter, found.tail, &mut decision.misses);
+                    let follow =
+                        || self.follow(filter, found.tail, sets_path, &mut decision.misses);
                     let inner = chains.entry((&filter.user, length)).or_insert_with(follow);
                     Ok((inner.clone()?, found))
                 }
@@ -220,6 +222,7 @@ impl<'a> Matcher<'a> {
         self,
         outer: &'a Filter,
         tail: &[&[u8]],
+        sets_path: bool,
         misses: &mut Vec<(&'a Filter, Miss)>,
     ) -> Result<Vec<OsString>, Miss> {
         let refuse = |why: Cow<'static, str>| Err(Miss::Near(usize::MAX, why));
@@ -250,11 +253,10 @@ impl<'a> Matcher<'a> {
                 format!("the command in it is another file than {}", meant.display()).into(),
             );
         }
-        // The outer program looks a bare name up in sudo's PATH, as under the original. Where the
-        // caller sets that, the filter's own file runs.
+        // The outer program looks a bare name up in sudo's PATH, as under the original. Where that
+        // lacks it, or the caller sets that, the filter's own file runs.
         let name = tail[inner.dropped + inner.assignments.len()];
-        let sets_path = inner.assignments.iter().any(|word| word.as_bytes().starts_with(b"PATH="));
-        if is_bare(name) && !sets_path {
+        if is_bare(name) && !sets_path && self.host.is_in_path(OsStr::from_bytes(name)) {
             argv[0] = owned(name);
         }
         if inner.assignments.is_empty() {
@@ -262,7 +264,11 @@ impl<'a> Matcher<'a> {
         } else if inner.dropped == 0 || argv[0].as_bytes().contains(&b'=') {
             refuse("the command in it sets a variable without env".into())
         } else {
-            let env = if is_path { meant.into() } else { owned(ENV) };
+            let env = if is_path || !self.host.is_in_path("env".as_ref()) {
+                meant.into()
+            } else {
+                owned(ENV)
+            };
             Ok([vec![env], inner.assignments, argv].concat())
         }
     }

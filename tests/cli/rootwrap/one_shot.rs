@@ -105,12 +105,15 @@ cases! {
             printf '#!/bin/sh\necho side-car\n' >local/haproxy
             chmod +x */haproxy
             filters 'nice: ChainingRegExpFilter, nice, root, nice' 'haproxy: CommandFilter, haproxy, root' \
-                'tagged: EnvFilter, env, root, PROCESS_TAG=, haproxy' 'searching: EnvFilter, env, root, PATH=, haproxy'
+                'tagged: EnvFilter, env, root, PROCESS_TAG=, haproxy' 'searching: EnvFilter, env, root, PATH=, haproxy' \
+                'outer: ChainingRegExpFilter, /usr/bin/env, root, with, PATH=.*'
             for inner in haproxy 'env PROCESS_TAG=a haproxy'; do
                 expect "nice $inner" '0 side-car' "$(PATH=$PWD/local:$PATH alike conf nice $inner; cat ours.out)"
             done
             expect 'alone it is found in exec_dirs' '0 real' "$(PATH=$PWD/local:$PATH alike conf haproxy; cat ours.out)"
-            expect "the caller's own PATH chooses nothing" real "$(wrap nice env PATH=$PWD/local haproxy)""#,
+            expect "the caller's own PATH chooses nothing" real "$(PATH=$PWD/local:$PATH wrap nice env PATH=$PWD/local haproxy)"
+            expect 'nor does one that the outer command sets' real "$(PATH=$PWD/local:$PATH wrap with PATH=$PWD/local haproxy)"
+            expect "a name that PATH lacks is the filter's file" real "$(wrap nice haproxy)""#,
         );
     }
 

@@ -76,7 +76,7 @@ cases! {
                 kill -9 $!
                 for pid in $(cat attached); do await gone $pid; done
                 expect 'the detached process is not gone' 1 "$(status gone $(cat detached))"
-                kill $(cat detached)
+                kill -9 $(cat detached)
                 rm attached
             }
             unladen-rootwrap-client s/sock sh -c "$job" &
@@ -171,6 +171,32 @@ cases! {
             wait $monitor
             expect 'the monitor ran to its end' watched "$(<said)"
             expect 'no call failed' called "$(sort -u calls.*)""#,
+        );
+    }
+
+    #[needs(Root)]
+    fn systemds_socket_is_never_shut_to_users_that_cannot_be_told_yet(sh: &Shell) {
+        sh.passes(
+            r#"chmod 755 . ..
+            mode_after() {
+                rm -f sock; python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("sock")'; chmod 600 sock
+                commands true; setting "$@"
+                unladen-rootwrap-daemon --admit sock conf || :
+                stat -c %a sock
+            }
+            expect 'a known user gets an ACL' 660 "$(mode_after service_users=nobody)"
+            expect 'a user that is not known yet' 666 "$(mode_after service_users=later)"
+            expect 'a broken file' 666 "$(mode_after oops)""#,
+        );
+    }
+
+    #[needs(Root)]
+    fn as_a_containers_first_process_it_reaps_orphans(sh: &Shell) {
+        sh.passes(
+            r#"commands sh
+            start_service unshare --pid --fork --kill-child --mount-proc unladen-rootwrap-daemon --listen s/sock conf
+            orphan=$(ask sh -c 'sleep 0.1 >/dev/null & echo $!')
+            await ask sh -c "! test -e /proc/$orphan""#,
         );
     }
 

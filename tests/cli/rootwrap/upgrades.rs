@@ -24,6 +24,10 @@ cases! {
                 dpkg-deb -b p demo.deb >&2; dpkg -i demo.deb >&2
             }}
             release 1
+            mount --bind -o ro /var/lib/dpkg{{,}}
+            expect 'without a diversion a trial fails' 125 "$(status unladen rootwrap install demo --trial)"
+            umount /var/lib/dpkg
+            expect 'and leaves nothing for refresh to switch' /usr/bin/demo-rootwrap "$(unladen rootwrap refresh; ls /usr/bin/demo-*)"
             unladen rootwrap install demo >&2
             release 2
             expect 'ours outlasts the upgrade' ours "$(call)"

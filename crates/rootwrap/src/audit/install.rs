@@ -136,7 +136,7 @@ impl Switch {
         let result =
             [Step::prepare, Step::keep_original, Step::commit].into_iter().try_for_each(each);
         self.steps.iter().for_each(Step::clean_up);
-        result
+        result.inspect_err(|_| self.steps.iter().for_each(Step::undo))
     }
 }
 

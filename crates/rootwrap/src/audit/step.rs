@@ -46,6 +46,10 @@ impl Step {
         if !matches!(self.action, Action::Replace(_) | Action::Update(_)) {
             return Ok(());
         }
+        // First, so that `refresh` never takes a trial that was cut short for a switch.
+        if self.is_trial() {
+            fs::rename(staged(&wrapper.judge()), wrapper.judge())?;
+        }
         switched::remember(wrapper)?;
         if let Action::Replace(_) = self.action {
             // An older one is of a version that the service's package has replaced since.
@@ -59,11 +63,8 @@ impl Step {
     pub(super) fn commit(&self) -> io::Result<()> {
         let wrapper = &self.wrapper;
         match &self.action {
-            Action::Replace(files) | Action::Update(files) => {
-                if files.judge.is_some() {
-                    fs::rename(staged(&wrapper.judge()), wrapper.judge())?;
-                }
-                fs::rename(staged(&wrapper.path), &wrapper.path)?;
+            Action::Replace(_) | Action::Update(_) => {
+                fs::rename(staged(&wrapper.path), &wrapper.path)?
             }
             Action::Restore => fs::rename(wrapper.kept(), &wrapper.path)?,
             Action::Forget => fs::remove_file(wrapper.kept())?,
@@ -78,6 +79,17 @@ impl Step {
             switched::forget(wrapper);
         }
         File::open(wrapper.path.with_file_name(""))?.sync_all()
+    }
+
+    /// For after a failure. A wrapper that is still the original must not pass for a switched one.
+    pub(super) fn undo(&self) {
+        let wrapper = &self.wrapper;
+        if matches!(self.action, Action::Replace(_)) && wrapper.if_ours().is_none() {
+            let _ = fs::remove_file(wrapper.kept());
+            let _ = fs::remove_file(wrapper.judge());
+            let _ = Diversion::of(wrapper).remove(wrapper);
+            switched::forget(wrapper);
+        }
     }
 
     pub(super) fn clean_up(&self) {

@@ -59,10 +59,12 @@ impl Caller {
         let mut words = commands.iter().flat_map(|command| &command.words);
         let names_one = words.any(|word| word.as_bytes().windows(5).any(|part| part == b"/tmp/"));
         let is_ours = |directory: &str| self.shares(&format!("root{directory}"), directory);
-        if !names_one || (is_ours("/tmp") && is_ours("/var/tmp")) || !self.could_use_sudo() {
+        if !names_one || (is_ours("/tmp") && is_ours("/var/tmp")) {
             return Ok(());
         }
-        let mounts = File::open(self.path("ns/mnt"))?;
+        // Before the check, since the caller can move into a user namespace at any time, but never back.
+        let mounts = File::open(self.path("ns/mnt")).ok();
+        let Some(mounts) = mounts.filter(|_| self.could_use_sudo()) else { return Ok(()) };
         let directory = std::env::current_dir()?;
         unladen_sys::process::unshare_directories()?;
         move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))?;

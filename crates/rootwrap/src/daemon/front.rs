@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, waitpid,
-};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal};
 use unladen_sys::signal::{self, Queue};
 
 use super::supervise::wait;
@@ -40,9 +38,13 @@ fn pass_signals_on(server: Pid, parting: Option<Duration>) -> io::Result<u8> {
     let mut deadline: Option<Instant> = None;
     loop {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        if let Some((_, status)) = waitpid(Some(server), WaitOptions::NOHANG)? {
-            return Ok(status.exit_status().map_or(FAILED, |status| status as u8));
-        } else if left == Some(Duration::ZERO) {
+        // A container's first process inherits every orphan.
+        while let Some((child, status)) = rustix::process::wait(WaitOptions::NOHANG)? {
+            if child == server {
+                return Ok(status.exit_status().map_or(FAILED, |status| status as u8));
+            }
+        }
+        if left == Some(Duration::ZERO) {
             return Ok(0);
         }
         wait(&mut [PollFd::new(&signals, PollFlags::IN)], left)?;

@@ -54,11 +54,7 @@ fn serve(program: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
         [conf] => (None, conf),
         [option, socket, conf] if option == "--listen" => (Some(Path::new(socket)), conf),
         [option, socket, conf] if option == "--admit" => {
-            let server =
-                Server::new(program, conf, program::load(program, conf)?).map_err(failed)?;
-            return socket::admit(socket.as_ref(), &server.service_users())
-                .map(|()| 0)
-                .map_err(failed);
+            return admit(program, conf, socket.as_ref());
         }
         [option, conf] if option == "--trial" => {
             return trial::judge(program, conf.as_ref()).map(|()| 0).map_err(failed);
@@ -81,6 +77,19 @@ fn serve(program: &OsStr, arguments: &[OsString]) -> Result<u8, Refusal> {
         }
     }
     .map_err(failed)
+}
+
+/// While the users are not known, anyone may connect. Otherwise nobody could start the service, which
+/// checks each caller and sets the mode again.
+fn admit(program: &OsStr, conf: &OsStr, socket: &Path) -> Result<u8, Refusal> {
+    let server = program::load(program, conf)
+        .and_then(|policy| Server::new(program, conf, policy).map_err(failed));
+    let all_users = server.as_ref().ok().and_then(|server| {
+        Some(server.service_users())
+            .filter(|users| users.len() == server.policy().config.service_users.len())
+    });
+    socket::admit(socket, all_users.as_deref()).map_err(failed)?;
+    server.map(|_| 0)
 }
 
 /// Runs the standing service.

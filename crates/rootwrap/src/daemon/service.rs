@@ -37,7 +37,7 @@ impl Protocol for Service {
     }
 
     fn note_users(&self, users: &[u32]) -> io::Result<()> {
-        self.path.as_ref().map_or(Ok(()), |path| socket::admit(path, users))
+        self.path.as_ref().map_or(Ok(()), |path| socket::admit(path, Some(users)))
     }
 
     fn answers_waiting_calls(&self) -> bool {

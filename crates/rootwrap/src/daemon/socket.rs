@@ -55,19 +55,19 @@ pub fn take_over(socket: &Path) -> io::Result<UnixListener> {
     listen(socket, 0o600)
 }
 
-/// Lets only the owner and `users` connect. A filesystem without ACLs cannot say that, so there the
-/// socket is opened to all, and the service's own check of each caller remains.
-pub fn admit(socket: &Path, users: &[u32]) -> io::Result<()> {
+/// Lets only the owner and `users` connect, or with `None` anyone. A filesystem without ACLs cannot name
+/// users, so there it is anyone too, and the service's own check of each caller remains.
+pub fn admit(socket: &Path, users: Option<&[u32]>) -> io::Result<()> {
     check_directory(socket)?;
     if !is_socket(socket) {
         return Err(io::Error::other(format!("{} is no socket", socket.display())));
     }
-    match lsetxattr(socket, "system.posix_acl_access", &acl(users), XattrFlags::empty()) {
-        Err(_) => fs::set_permissions(
-            socket,
-            Permissions::from_mode(if users.is_empty() { 0o600 } else { 0o666 }),
-        ),
-        Ok(()) => Ok(()),
+    let set_acl =
+        |users| lsetxattr(socket, "system.posix_acl_access", &acl(users), XattrFlags::empty());
+    match users {
+        Some(users) if set_acl(users).is_ok() => Ok(()),
+        Some([]) => fs::set_permissions(socket, Permissions::from_mode(0o600)),
+        _ => fs::set_permissions(socket, Permissions::from_mode(0o666)),
     }
 }
 
