@@ -1,10 +1,10 @@
 //! A document that is due after a job, and is checked before the job starts.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -52,7 +52,7 @@ impl Output {
     pub fn private(self) -> anyhow::Result<Self> {
         if let Some(file) = self.existing.as_ref().filter(|file| !self.is_stream(file)) {
             let attempt = || format!("cannot make {} private", self.path.display());
-            file.set_permissions(Permissions::from_mode(0o600)).with_context(attempt)?;
+            unladen_host::private::make_private(file, None).with_context(attempt)?;
         }
         Ok(Self { is_private: true, ..self })
     }

@@ -34,8 +34,11 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     // An export's name is the key to its disk.
-    let output =
-        options.json.as_deref().map(|path| Output::reserve(path)?.private()).transpose()?;
+    let output = options
+        .json
+        .as_deref()
+        .map(|path| Output::check(path)?.private()?.cleared())
+        .transpose()?;
     let wanted = options.server.or(options.unix).or(options.port.map(|port| port.to_string()));
     let mut servers = Vec::new();
     for answer in unladen_endpoint::discovery::live_servers()? {

@@ -1,7 +1,8 @@
 //! The connections that a server has, and whether it takes another.
 //!
 //! Those still in their handshake are counted apart, so they use up no place of a working client.
-//! When there are too many of them, the oldest makes way.
+//! When there are too many of them, the oldest makes way. A client whose handshakes stall is given no
+//! time for its next ones, or those in the backlog would keep everyone behind them waiting.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -35,6 +36,8 @@ struct Table {
     /// By number, and so by age.
     greeting: BTreeMap<u64, Entry>,
     admitted: BTreeMap<u64, Entry>,
+    /// Whose handshake last made way, and when. It is forgiven when it completes one.
+    stalled: Option<(Client, Instant)>,
     /// The sum of those that have ended.
     ended: Counters,
 }
@@ -45,8 +48,10 @@ struct Entry {
     since: Instant,
     is_dismissed: Arc<AtomicBool>,
     claim: Option<Claim>,
-    /// Known once it is admitted.
-    tenant: Option<Client>,
+    /// A certificate takes its place once it is admitted.
+    tenant: Client,
+    /// Its disk is being made.
+    waits_for_us: bool,
 }
 
 /// One connection's place.
@@ -90,14 +95,20 @@ impl Connections {
 
     /// Hangs up on the oldest handshake, if it has had its chance. Its thread then frees the place.
     pub fn make_way(&self) {
-        let table = self.table.locked();
-        let oldest = table.greeting.values().find(|entry| !entry.is_dismissed.load(Relaxed));
-        oldest
-            .filter(|oldest| oldest.since.elapsed() > PROTECTED_FOR)
-            .inspect(|oldest| oldest.dismiss());
+        let table = &mut *self.table.locked();
+        let stalled = table.stalled.as_ref().filter(|(_, at)| at.elapsed() < PROTECTED_FOR);
+        let has_had_chance = |entry: &&Entry| {
+            entry.since.elapsed() > PROTECTED_FOR
+                || stalled.is_some_and(|(client, _)| *client == entry.tenant)
+        };
+        let is_open = |entry: &&Entry| !entry.is_dismissed.load(Relaxed) && !entry.waits_for_us;
+        if let Some(oldest) = table.greeting.values().filter(is_open).find(has_had_chance) {
+            oldest.dismiss();
+            table.stalled = Some((oldest.tenant.clone(), Instant::now()));
+        }
     }
 
-    pub fn enter(self: &Arc<Self>, socket: OwnedFd) -> Admitted {
+    pub fn enter(self: &Arc<Self>, socket: OwnedFd, tenant: Client) -> Admitted {
         let table = &mut *self.table.locked();
         table.accepted += 1;
         let (counters, is_dismissed) = Default::default();
@@ -111,7 +122,8 @@ impl Connections {
             since: Instant::now(),
             is_dismissed: admitted.is_dismissed.clone(),
             claim: None,
-            tenant: None,
+            tenant,
+            waits_for_us: false,
         };
         table.greeting.insert(number, entry);
         admitted
@@ -162,7 +174,7 @@ impl Admitted {
             return Err(Refusal::Policy(format!("the server has its --max-connections of {most}")));
         }
         let share = self.connections.most_of_tenant;
-        let tenant = Some(tenant.clone());
+        let tenant = tenant.clone();
         if table.admitted.len() >= share
             && table.admitted.values().filter(|it| it.tenant == tenant).count() >= share
         {
@@ -170,10 +182,26 @@ impl Admitted {
                 "this tenant has its --tenant-connections of {share}"
             )));
         }
-        let entry =
-            table.greeting.remove(&self.number).map(|entry| Entry { claim, tenant, ..entry });
-        table.admitted.extend(entry.map(|entry| (self.number, entry)));
+        if let Some(entry) = table.greeting.remove(&self.number) {
+            table.stalled.take_if(|(client, _)| *client == entry.tenant);
+            table.admitted.insert(self.number, Entry { claim, tenant, ..entry });
+        }
         Ok(())
+    }
+
+    /// The handshake does not make way during `work`, nor for the time that it took.
+    pub fn while_waiting_for_us<T>(&self, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let mark = |waits_for_us| {
+            if let Some(entry) = self.connections.table.locked().greeting.get_mut(&self.number) {
+                entry.waits_for_us = waits_for_us;
+                entry.since += started.elapsed();
+            }
+        };
+        mark(true);
+        let outcome = work();
+        mark(false);
+        outcome
     }
 
     /// Gives the place up, and says whether this was the last connection past its handshake.

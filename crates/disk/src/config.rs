@@ -32,6 +32,8 @@ pub struct Storage {
     /// `file` names this descriptor, which is used as it was opened.
     pub descriptor: Option<RawFd>,
     pub base: Option<PathBuf>,
+    /// A `base` that is a qcow2 image is served too, for the client to interpret.
+    pub takes_any_base: bool,
     pub mkfs: Option<Format>,
     pub label: Option<OsString>,
     pub sharing: Sharing,
@@ -61,6 +63,8 @@ pub struct Access {
     pub tls: Option<Tls>,
     pub tls_certificates: Option<PathBuf>,
     pub tls_verify_peer: bool,
+    /// With `Tls::Offered`, a lack of certificates in the default place only turns TLS off.
+    pub may_lack_certificates: bool,
     pub max_connections: Option<usize>,
     pub tenant_connections: Option<usize>,
     pub handshake_timeout: Option<Duration>,
@@ -189,7 +193,6 @@ impl FromStr for Network {
     }
 }
 
-const DEFAULT_MOST_DISKS: usize = 4096;
 const LARGEST_DISK: u64 = i64::MAX as u64;
 const SMALLEST_RAM: u64 = 1 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -284,10 +287,6 @@ impl Storage {
 
     pub(crate) fn flush(&self) -> Flush {
         self.flush.unwrap_or(if self.file.is_some() { Flush::Keep } else { Flush::Drop })
-    }
-
-    pub(crate) fn most_disks(&self) -> usize {
-        self.max_disks.unwrap_or(DEFAULT_MOST_DISKS)
     }
 
     pub(crate) fn directory(&self) -> PathBuf {

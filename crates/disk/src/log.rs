@@ -3,15 +3,17 @@
 //! A connection formats its own lines and hands them over in batches. One thread writes them, so a
 //! slow log delays no request.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use unladen_host::private::make_private;
 use unladen_host::sync::{Lock, wait};
+use unladen_host::user::User;
 use unladen_nbd::{ADVERTISED_PAYLOAD, Command, Errno, Export, Extent, Request};
 
 use crate::disks::Lease;
@@ -39,19 +41,15 @@ struct Backlog {
 
 impl Log {
     /// `-` is standard error. The file is made private, because an export's name is the key to its disk.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    /// It may belong to the `user` that the server will become.
+    pub fn open(path: &Path, user: Option<&User>) -> io::Result<Self> {
         let file = match path == "-" {
             true => io::stderr().as_fd().try_clone_to_owned()?.into(),
             false => File::options().append(true).create(true).mode(0o600).open(path)?,
         };
-        let metadata = file.metadata()?;
         let is_stream = path == "-" || path.starts_with("/dev") && !path.starts_with("/dev/shm");
-        if metadata.is_file() && !is_stream && metadata.mode() & 0o077 != 0 {
-            file.set_permissions(Permissions::from_mode(0o600)).map_err(|_| {
-                io::Error::other(
-                    "others can read it, and it is not ours to make private; name a new file",
-                )
-            })?;
+        if file.metadata()?.is_file() && !is_stream {
+            make_private(&file, user.map(|user| user.uid.as_raw()))?;
         }
         let mut ready = Vec::new();
         Clock::default().stamp(now(), &mut ready);

@@ -3,7 +3,7 @@
 //! - Other processes: [`procfs`], [`access`] to those of other users, and their names ([`program`]).
 //! - The machine: [`mounts`], [`memory`], each [`cgroup`], the [`kernel`]'s version, and each [`user`].
 //! - Our own processes and threads: a [`channel`] to a forked child, and [`sync`].
-//! - The disk: [`batch_flush`].
+//! - The disk: [`batch_flush`], and [`private`] files.
 //! - People: the one [`Error`] type, a [`size`] or a [`duration`] as they write it, and their [`spelling`].
 
 pub mod access;
@@ -15,6 +15,7 @@ mod error;
 pub mod kernel;
 pub mod memory;
 pub mod mounts;
+pub mod private;
 pub mod procfs;
 pub mod program;
 pub mod size;

@@ -13,6 +13,12 @@ pub fn limit() -> u64 {
     (machine.totalram * u64::from(machine.mem_unit)).min(limit.unwrap_or(u64::MAX))
 }
 
+/// Whether the files of a filesystem are kept in memory.
+pub fn holds(filesystem: &rustix::fs::StatFs) -> bool {
+    const RAMFS_MAGIC: rustix::fs::FsWord = 0x8584_58f6;
+    [libc::TMPFS_MAGIC, RAMFS_MAGIC].contains(&filesystem.f_type)
+}
+
 /// The data that is in this machine's memory and not yet on its disks.
 pub fn unwritten_bytes() -> u64 {
     let text = read_to_string("/proc/meminfo").unwrap_or_default();

@@ -83,6 +83,15 @@ pub fn own_id() -> u32 {
     geteuid().as_raw()
 }
 
+/// Whether `uid` is what our user namespace shows for every user that it does not map.
+pub fn stands_for_unmapped(uid: u32) -> bool {
+    let maps_only_some = || {
+        let map = std::fs::read_to_string("/proc/self/uid_map").ok();
+        map.is_some_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+    };
+    uid == 65_534 && maps_only_some()
+}
+
 /// Replaces a leading `~`, which no shell has expanded in a plan file or after `=`.
 pub fn expand_home(path: &Path) -> PathBuf {
     let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir());

@@ -2,7 +2,7 @@
 //!
 //! A layer is code that later jobs run, so whoever can plant one can act as their user.
 
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,6 @@ use rustix::fs::Mode;
 use rustix::process::geteuid;
 use unladen_host::{Context, Error, Result};
 use unladen_sys::users::{Account, group_id};
-
-/// The owner that a user namespace shows for a user that it does not map, such as the host's root.
-const UNMAPPED: u32 = 65_534;
 
 /// `unladen/layers` in our own cache directory. sudo may have left the caller's in the variables.
 pub(crate) fn default() -> Result<PathBuf> {
@@ -67,12 +64,9 @@ pub(crate) fn check_private(store: &Path) -> Result<()> {
     Ok(())
 }
 
+/// In a user namespace, the host's root is among those that are not mapped.
 fn is_system(uid: u32) -> bool {
-    let maps_one_user = || {
-        let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-        !map.split_whitespace().eq(["0", "0", "4294967295"]) && !map.is_empty()
-    };
-    uid == 0 || (uid == UNMAPPED && maps_one_user())
+    uid == 0 || unladen_host::user::stands_for_unmapped(uid)
 }
 
 /// Many distributions give each user a group of their own, and a umask that lets it write.

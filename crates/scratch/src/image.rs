@@ -59,7 +59,7 @@ fn unnamed_file(directory: &Path) -> Result<File> {
 }
 
 fn is_in_memory(file: &File) -> bool {
-    rustix::fs::fstatfs(file).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC)
+    rustix::fs::fstatfs(file).is_ok_and(|filesystem| unladen_host::memory::holds(&filesystem))
 }
 
 /// With no `bytes` the filesystem takes all of it.

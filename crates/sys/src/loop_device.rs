@@ -1,4 +1,4 @@
-//! Loop devices that go away by themselves.
+//! Loop devices: making one that goes away by itself, and finding the file behind one.
 
 use std::fs::File;
 use std::io;
@@ -6,7 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use linux_raw_sys::loop_device::{
-    LO_FLAGS_AUTOCLEAR, LOOP_CONFIGURE, LOOP_CTL_GET_FREE, loop_config,
+    LO_FLAGS_AUTOCLEAR, LOOP_CONFIGURE, LOOP_CTL_GET_FREE, LOOP_GET_STATUS64, loop_config,
+    loop_info64,
 };
 
 use crate::check;
@@ -47,4 +48,13 @@ impl LoopDevice {
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// The device and inode numbers of the file behind a loop device.
+pub fn backing(device: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
+    // SAFETY: the structure holds only integers.
+    let mut status: loop_info64 = unsafe { std::mem::zeroed() };
+    // SAFETY: this request writes one `loop_info64`.
+    check(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_GET_STATUS64 as _, &raw mut status) })?;
+    Ok((status.lo_device, status.lo_inode))
 }

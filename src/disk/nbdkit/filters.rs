@@ -42,6 +42,7 @@ pub fn cow(storage: &mut Storage) -> Result<()> {
         "the filter cow is supported only with file=PATH"
     );
     storage.base = storage.file.take();
+    storage.takes_any_base = true;
     storage.store = Some(StoreKind::Disk);
     Ok(())
 }

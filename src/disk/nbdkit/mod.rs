@@ -131,6 +131,7 @@ impl Options {
         let Config { access, operation, .. } = &mut config;
         access.only_simple_replies = self.no_sr;
         access.hides_holes = self.no_mc;
+        access.may_lack_certificates = true;
         access.on_stdin = self.single;
         access.socket_label = self.selinux_label;
         access.handshake_timeout =

@@ -49,10 +49,45 @@ cases! {
             expect 'beside qemu' 125 "$(writer; kill $(<q.pid))"
             await eval '[ $(writer 2>/dev/null) = 0 ]'
             mount -o loop image m
-            expect 'while it is mounted' 125 "$(writer)""#,
+            expect 'while it is mounted' 125 "$(writer)"
+            expect 'as a descriptor of the device' 125 \
+                "$(status unladen disk nbdkit -U - --run true file fd=7 7<>$(findmnt -no SOURCE m))"
+            umount m
+            mkdir view
+            unshare -m sh -c 'mount --bind . view && mount -o loop view/image m && touch mounted && exec sleep 60' &
+            await test -e mounted
+            expect 'or mounted in another namespace' 125 "$(writer; kill $!)""#,
         )
         .says("another server or qemu is using it")
         .says("/dev/loop");
+    }
+
+    #[needs(Root, crate::harness::Need::LoopDevices, Tool("mkfs.ext4"))]
+    fn an_image_that_is_being_written_is_no_base(sh: &Shell) {
+        sh.passes(
+            r#"truncate -s 8M image; mkfs.ext4 -q image; mkdir m
+            as_base() { status unladen disk serve --base image --run true; }
+            serve --file image
+            expect 'beside a writer' 125 "$(as_base)"
+            stop
+            mount -o loop,ro image m
+            expect 'mounted for reading' 0 "$(as_base)"
+            umount m; mount -o loop image m
+            expect 'and for writing' 125 "$(as_base)""#,
+        )
+        .says("or use a copy");
+    }
+
+    #[needs(Root)]
+    fn no_export_name_goes_into_another_users_file(sh: &Shell) {
+        sh.passes(
+            r#"echo old >theirs; chown 7 theirs
+            expect 'as the log' 125 "$(status unladen disk serve --size 1M --log theirs --run true)"
+            serve --size 1M
+            expect 'as the list' 125 "$(status unladen disk list sock --json theirs)"
+            expect 'it is as it was' '644 old' "$(stat -c %a theirs; cat theirs)""#,
+        )
+        .says("user 7 owns it");
     }
 
     #[needs(NBDINFO)]
@@ -89,19 +124,94 @@ os.setuid(7); take()'
         );
     }
 
+    #[needs(Root, LIBNBD)]
+    fn on_loopback_a_tenant_is_a_user_whatever_its_address(sh: &Shell) {
+        sh.passes(
+            r#"serve_tcp --size 1M --temporary --allow 127.0.0.0/8 --tenant-disks 1
+            client "
+def from_address(host, name):
+    stream = socket.create_connection(('127.0.0.1', $port), source_address=(host, 0))
+    handle = nbd.NBD(); handle.set_export_name(name); handle.connect_socket(stream.detach())
+    return handle
+first = from_address('127.0.0.1', 'a')
+assert outcome(from_address, '127.0.0.2', 'b') != 'ok', 'another address gets no more'
+os.seteuid(7); second = from_address('127.0.0.1', 'c'); os.seteuid(0)
+expect('the tenants', ['uid 0', 'uid 7'], [disk['tenant'] for disk in listed()])""#,
+        );
+    }
+
+    #[needs(Root, LIBNBD)]
+    fn few_descriptors_are_shared_out_too(sh: &Shell) {
+        sh.passes(
+            r#"umask 0
+            prlimit --nofile=256 unladen disk serve --size 1M --temporary --store disk --dir . -U sock -P pid --exit-with-parent &
+            await test -s pid
+            uri=nbd+unix:///?socket=sock client "
+held = []
+while outcome(lambda: held.append(connect(f'disk{len(held)}'))) == 'ok': pass
+expect('what one tenant gets', 72, len(held))
+os.seteuid(7)
+expect('another tenant', 'ok', outcome(connect, 'other'))""#,
+        );
+    }
+
     #[needs(LIBNBD)]
-    fn a_request_of_64_mib_is_served_and_a_disk_store_leaves_room_by_default(sh: &Shell) {
+    fn a_request_of_64_mib_is_served(sh: &Shell) {
         sh.passes(
             r#"serve --size 1G --store disk --dir .
             python3 -c "$PYTHON_EXPECT"'
 import nbd
 handle = nbd.NBD(); handle.set_strict_mode(0); handle.connect_unix("sock")
 data = b"data" * (16 << 20); handle.pwrite(data, 512)
-expect("what is read back", True, handle.pread(len(data), 512) == data)'
-            quota=$(unladen disk list sock --json - | sed -n 's/.*"quota_bytes": \([0-9]*\).*/\1/p')
-            free=$(df -B1 --output=avail . | tail -n1)
-            test $quota -gt $((free / 2)) -a $quota -lt $free"#,
+expect("what is read back", True, handle.pread(len(data), 512) == data)'"#,
         );
+    }
+
+    #[needs(Root, LIBNBD)]
+    fn a_disk_store_leaves_a_fifth_of_whatever_room_there_is_at_the_time(sh: &Shell) {
+        sh.passes(
+            r#"mkdir small; mount -t tmpfs -o size=20M small small
+            head -c 20M /dev/zero >small/other
+            serve --size 1G --store disk --dir small
+            client "
+h = connect()
+def fill():
+    h.trim(G, 0)
+    return next(n for n in range(99) if outcome(h.pwrite, b'x' * M, n * M) != 'ok')
+expect('on a full filesystem', 0, fill())
+os.truncate('small/other', 0)
+expect('once it is empty', 16, fill())
+h.trim(G, 0); Path('small/other').write_bytes(bytes(10*M))
+expect('once half of it is taken', 8, fill())""#,
+        );
+    }
+
+    #[needs(Root, LIBNBD, Tool("systemd-socket-activate"))]
+    fn an_abstract_socket_is_guarded_as_loopback_is(sh: &Shell) {
+        sh.passes(
+            r#"systemd-socket-activate -l "@$PWD" unladen disk serve --size 1M --exit-with-parent &
+            await grep -q "@$PWD" /proc/net/unix
+            client "
+def greeting():
+    stream = socket.socket(socket.AF_UNIX); stream.connect('\0$PWD')
+    return stream.recv(8)
+expect('root', b'NBDMAGIC', greeting())
+os.seteuid(7)
+expect('another user', b'', greeting())""#,
+        )
+        .says("refused user 7");
+    }
+
+    #[needs(Root, NBDINFO, Other("user namespaces", "setpriv --reuid 7 unshare -U true"))]
+    fn users_that_its_namespace_does_not_map_are_not_taken_for_its_own(sh: &Shell) {
+        sh.passes(
+            r#"chmod 777 .
+            setpriv --reuid 7 unshare -U unladen disk serve --size 1M -p 0 --run 'echo $uri >uri; until [ -e done ]; do sleep 0.02; done' &
+            await test -s uri
+            expect 'another user' 1 "$(status setpriv --reuid 8 nbdinfo --size $(<uri))"
+            touch done; wait $!"#,
+        )
+        .says("refused user 65534");
     }
 
     #[needs(Root, NETWORK_NAMESPACES, NBDINFO, Tool("ss"))]

@@ -61,6 +61,23 @@ print(outcome(connect().flush))"; touch done; wait $!; rm uri done"#),
     }
 
     #[needs(LIBNBD)]
+    fn a_backlog_of_stalled_handshakes_is_not_waited_for_and_a_slow_mkfs_is(sh: &Shell) {
+        sh.passes(
+            r#"prlimit --nofile=64 unladen disk serve --size 1M --temporary --mkfs 'sleep 1' -U sock -P pid --exit-with-parent &
+            await test -s pid
+            ulimit -Sn 2048
+            uri=nbd+unix:///?socket=sock client "
+# At eight places and half a second each, these would outlast the test.
+stalled = [socket.socket(socket.AF_UNIX) for _ in range(2000)]
+for one in stalled: one.connect('sock')
+expect('a client behind them', 'ok', outcome(connect))
+del stalled, one
+from concurrent.futures import ThreadPoolExecutor
+expect('more clients than places', ['ok'] * 9, list(ThreadPoolExecutor(9).map(outcome, [connect] * 9)))""#,
+        );
+    }
+
+    #[needs(LIBNBD)]
     fn past_the_cap_a_client_is_refused_until_another_leaves(sh: &Shell) {
         sh.passes(
             r#"serve --size 1M --max-connections 2

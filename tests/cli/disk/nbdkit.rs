@@ -116,14 +116,14 @@ expect('neither notices nor mkfs disturb the client', bytes(9), h.pread(9, 0))""
 
     #[needs(LIBNBD, Tool("nbdkit"))]
     fn a_directorys_files_are_served_by_name_as_there(sh: &Shell) {
-        sh.passes("mkdir -p disks/folder; printf one >disks/a; truncate -s 4K disks/b");
+        sh.passes("mkdir -p disks/folder; printf one >disks/a; truncate -s 4K disks/b; ln -s b disks/latest");
         let script = "
 h = nbd.NBD(); h.set_opt_mode(True); h.connect_unix('sock')
 names = []
 h.opt_list(lambda name, _: names.append(name))
-expect('the files are listed', ['a', 'b'], sorted(names))
+expect('the files are listed', ['a', 'b', 'latest'], sorted(names))
 for _ in range(50): expect('a name is its file', b'one', connect('a').pread(3, 0))
-first, second = connect('b'), connect('b')
+first, second = connect('b'), connect('latest')
 first.pwrite(b'x', 0)
 expect('connections share it', b'x', second.pread(1, 0))
 expect('it is written in place', 'x', open('disks/b').read(1))
@@ -142,7 +142,9 @@ assert all(outcome(connect, name) != 'ok' for name in ['', '..', '../image', 'fo
             r#"truncate -s 1M image
             is_read_only() { status unladen disk nbdkit -U - --run 'nbdinfo --is read-only "$uri"' file fd=7; }
             expect 'opened for reading' 0 "$(is_read_only 7<image)"
-            expect 'and for writing too' 2 "$(is_read_only 7<>image)""#,
+            expect 'and for writing too' 2 "$(is_read_only 7<>image)"
+            exec 7<>image; is_read_only >/dev/null
+            expect 'no lock stays with the caller' 0 "$(status unladen disk serve --file image --run true)""#,
         );
     }
 
@@ -156,6 +158,14 @@ threads = Path('/proc', open('pid').read().strip(), 'task').glob('*/status')
 lines = subprocess.run(['cat', *threads], capture_output=True, text=True).stdout.splitlines()
 ids = {tuple(line.split()) for line in lines if line[:4] in ('Uid:', 'Gid:')}
 expect('every thread has changed', {('Uid:', *['65534']*4), ('Gid:', *['65533']*4)}, ids)");
+        both(sh, "-u 65534 -g 65533 tmpdisk 16M", r"
+for _ in range(3): expect('each disk is formatted', b'\x53\xef', connect().pread(2, 1080))");
+    }
+
+    #[needs(LIBNBD, Tool("nbdkit"))]
+    fn any_image_is_copied_on_write_and_tls_needs_no_certificates_to_be_on_as_there(sh: &Shell) {
+        sh.passes(r"printf 'QFI\373' >qcow2; truncate -s 1M qcow2");
+        both(sh, "--tls=on --filter=cow file qcow2", "expect('its bytes', b'QFI', connect().pread(3, 0))");
     }
 
     #[needs(LIBNBD, MEMORY_LOCKING)]

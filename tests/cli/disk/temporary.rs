@@ -237,6 +237,10 @@ expect('one byte more', 'ENOSPC', outcome(h.pwrite, b'x', 6*M))
 others = [connect() for _ in range(7)]
 assert outcome(connect) != 'ok', 'connections are bounded by memory too'"
             stop
+            mkdir shm; mount -t tmpfs shm shm
+            serve --size 1T --store disk --dir shm
+            client "expect('a tmpfs is memory too', 'ENOSPC', outcome(connect().pwrite, bytes(7*M), 0))"
+            stop
             serve --size 1T --store disk --dir .
             client "
 h = connect()

@@ -100,8 +100,9 @@ impl<'a, 'b> Negotiation<'a, 'b> {
         }
         let is_first = self.chosen.take().is_none();
         let started = Instant::now();
-        let lease = self.service.disks.lease(name, self.client, self.admitted.number)?;
+        let lease = || self.service.disks.lease(name, self.client, self.admitted.number);
         // Formatting is not the client's delay, but asking for one name after another is.
+        let lease = if is_first { self.admitted.while_waiting_for_us(lease) } else { lease() }?;
         if is_first {
             self.deadline += started.elapsed();
         }

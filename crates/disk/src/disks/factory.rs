@@ -17,11 +17,15 @@ use super::tenants::Tenant;
 use crate::budget::Budget;
 use crate::config::{Storage, StoreKind};
 use crate::notices::Notices;
-use crate::store::{Base, ExistingFile, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile};
+use crate::store::{
+    Base, ExistingFile, Headroom, Medium, Memory, Ram, Sparse, Store, Tiered, UnnamedFile,
+};
+
+const OTHER_DIRECTORY: &str = "choose another --dir or a smaller --size";
 
 pub struct Factory {
     /// The server's.
-    pub quota: Quota,
+    pub quota: Arc<Quota>,
     pub records: Quota,
     pub ram: Option<Arc<Ram>>,
     pub formatter: Option<Formatter>,
@@ -31,6 +35,8 @@ pub struct Factory {
     /// `None` for the memory store.
     directory: Option<PathBuf>,
     base: Option<Arc<Base>>,
+    /// There is none where the operator has given a quota.
+    headroom: Option<Arc<Headroom>>,
 }
 
 impl Factory {
@@ -40,7 +46,7 @@ impl Factory {
         signals: Inherited,
         notices: &Notices,
     ) -> Result<Self> {
-        let base = storage.base.as_deref().map(open_base).transpose()?;
+        let base = storage.base.as_deref().map(|path| open_base(path, storage)).transpose()?;
         let base_size = base.as_ref().map_or(0, |base| base.size());
         let size = storage.size.unwrap_or(base_size);
         refuse_if(
@@ -54,24 +60,24 @@ impl Factory {
         if !is_in_memory && UnnamedFile::cannot_free_room_in(&storage.directory()) {
             notices.always("--dir cannot punch holes, so trims will free quota but no room on it");
         }
-        let default_quota = match (&storage.file, is_in_memory) {
-            (Some(_), _) => u64::MAX,
-            (None, true) => budget.stored_bytes,
-            (None, false) => {
-                let free =
-                    rustix::fs::statvfs(storage.directory()).map(|it| it.f_bavail * it.f_frsize);
-                free.map_or(u64::MAX, |free| free / 5 * 4)
-            }
-        };
+        let default_quota = budget.default_quota.filter(|_| storage.file.is_none());
+        let quota = storage.quota.or(default_quota).unwrap_or(u64::MAX);
+        let quota = Arc::new(Quota::new("server", quota));
+        let directory = (!is_in_memory).then(|| storage.directory());
+        let headroom = directory.as_deref().filter(|_| storage.quota.is_none()).map(|directory| {
+            Headroom::new(directory, quota.clone())
+                .advise(cannot_make_file(size, directory), OTHER_DIRECTORY)
+        });
         Ok(Self {
-            quota: Quota::new("server", storage.quota.unwrap_or(default_quota)),
+            headroom: headroom.transpose()?.map(Arc::new),
+            quota,
             records: Quota::new("server", budget.records),
             ram: storage.ram.map(|ram| Arc::new(Ram::new(ram as usize))),
             formatter: Formatter::new(storage, size, signals),
             files: Files::of(storage),
             is_read_only: storage.readonly,
             size,
-            directory: (!is_in_memory).then(|| storage.directory()),
+            directory,
             base,
         })
     }
@@ -82,6 +88,10 @@ impl Factory {
 
     pub fn public_names(&self) -> Result<Vec<String>> {
         self.files.as_ref().map_or(Ok(vec![String::new()]), Files::names)
+    }
+
+    pub(super) fn real_name(&self, name: &str) -> Result<String> {
+        self.files.as_ref().map_or(Ok(name.into()), |files| files.real_name(name))
     }
 
     pub(super) fn rehearse(&self) -> Result<()> {
@@ -96,12 +106,13 @@ impl Factory {
         }
         let image = self.formatter.as_ref().map(Formatter::image).transpose()?;
         let size = image.as_ref().map_or(self.size, |image| image.size);
-        let owner = tenant.as_ref().map_or(&self.quota, |tenant| &tenant.quota);
+        let owner = tenant.as_ref().map_or(&*self.quota, |tenant| &tenant.quota);
         let quota = Arc::new(owner.child("disk", u64::MAX));
         let records = tenant.as_ref().map_or(&self.records, |tenant| &tenant.records);
         let records = records.child("disk", u64::MAX);
         let store =
-            Sparse::new(size, self.medium(size)?, self.base.clone(), quota.clone(), records);
+            Sparse::new(size, self.medium(size)?, self.base.clone(), quota.clone(), records)
+                .with_headroom(self.headroom.clone());
         if let Some(image) = image {
             copy_image(&image, &store).context("cannot store the formatted disk")?;
         }
@@ -120,14 +131,8 @@ impl Factory {
 
     fn medium(&self, size: u64) -> Result<Box<dyn Medium>> {
         let Some(directory) = &self.directory else { return Ok(Box::new(Memory)) };
-        let spill = UnnamedFile::new(directory, size).advise(
-            format_args!(
-                "cannot make a file of {} in {}",
-                unladen_sys::show_size(size),
-                directory.display()
-            ),
-            "choose another --dir or a smaller --size",
-        )?;
+        let spill = UnnamedFile::new(directory, size)
+            .advise(cannot_make_file(size, directory), OTHER_DIRECTORY)?;
         Ok(match self.ram.clone() {
             Some(ram) => Box::new(Tiered { ram, spill }),
             None => Box::new(spill),
@@ -135,14 +140,18 @@ impl Factory {
     }
 }
 
-fn open_base(path: &Path) -> Result<Arc<Base>> {
+fn cannot_make_file(size: u64, directory: &Path) -> String {
+    format!("cannot make a file of {} in {}", unladen_sys::show_size(size), directory.display())
+}
+
+fn open_base(path: &Path, storage: &Storage) -> Result<Arc<Base>> {
     let attempt = format!("cannot use {} as the base", path.display());
     let image = ExistingFile::open(path, true).advise(&attempt, "name a raw disk image")?;
     refuse_if(image.size == 0, format_args!("{attempt}: it is empty"))?;
-    image_lock::lock_as_base(&image.file);
+    image_lock::lock_as_base(&image.file).context(&attempt)?;
     let mut magic = [0; 4];
     refuse_if(
-        image.read(0, &mut magic).is_ok() && magic == *b"QFI\xfb",
+        !storage.takes_any_base && image.read(0, &mut magic).is_ok() && magic == *b"QFI\xfb",
         format_args!("{attempt}: it is a qcow2 image; make a raw one with qemu-img convert -O raw"),
     )?;
     Base::new(image).map(Arc::new).context(attempt)

@@ -55,13 +55,23 @@ impl Files {
             .collect())
     }
 
-    /// Only a directory heeds `name`.
+    /// One name for a file in the directory and for every symbolic link to it.
+    pub fn real_name(&self, name: &str) -> Result<String> {
+        refuse_if(
+            name.is_empty() || name.contains('/'),
+            "the export name must be that of a file in the server's directory",
+        )?;
+        let resolved = || {
+            let path = self.path.join(name).canonicalize().ok()?;
+            let real = path.strip_prefix(self.path.canonicalize().ok()?).unwrap_or(&path);
+            real.to_str().map(String::from)
+        };
+        Ok(resolved().unwrap_or_else(|| name.into()))
+    }
+
+    /// Only a directory heeds `name`, which must have passed [`real_name`](Self::real_name).
     pub fn open(&self, name: &str) -> Result<Disk> {
         let (path, attempt) = if self.is_directory {
-            refuse_if(
-                name.is_empty() || name.contains('/'),
-                "the export name must be that of a file in the server's directory",
-            )?;
             (self.path.join(name), format!("cannot serve {name:?}"))
         } else {
             (self.path.clone(), format!("cannot serve {}", self.path.display()))
@@ -88,21 +98,26 @@ impl Files {
 
     /// Says too whether it is read-only.
     fn open_as_allowed(&self, path: &Path) -> io::Result<(ExistingFile, bool)> {
+        let is_unwritable = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
+        };
         if let Some(number) = self.descriptor {
             let file = File::from(unladen_sys::descriptors::adopt(number)?);
             let flags = rustix::fs::fcntl_getfl(&file)?;
             if flags.intersects(OFlags::WRONLY | OFlags::APPEND) {
                 return Err(io::Error::other("it was opened for appending, or not for reading"));
             }
-            let is_device = ExistingFile::is_device(&file.metadata()?)?;
-            return Ok((
-                ExistingFile::over(file, is_device)?,
-                self.is_read_only || !flags.contains(OFlags::RDWR),
-            ));
+            let is_read_only = self.is_read_only || !flags.contains(OFlags::RDWR);
+            // Opened anew, a mounted device is refused, and our locks do not stay with the caller.
+            let file = match ExistingFile::open(path, is_read_only) {
+                Err(error) if is_unwritable(&error) || error.kind() == ErrorKind::NotFound => {
+                    let is_device = ExistingFile::is_device(&file.metadata()?)?;
+                    ExistingFile::over(file, is_device)
+                }
+                reopened => reopened,
+            };
+            return Ok((file?, is_read_only));
         }
-        let is_unwritable = |error: &io::Error| {
-            matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
-        };
         match ExistingFile::open(path, self.is_read_only) {
             Err(error) if self.may_be_read_only && is_unwritable(&error) => {
                 Ok((ExistingFile::open(path, true)?, true))

@@ -125,22 +125,29 @@ impl Formatter {
         if let Format::Recipe(..) = self.format {
             let directory = private_directory(&self.directory).advise(attempt, way_out)?;
             let path = directory.path().join("disk");
-            self.format_at(&path)?;
+            self.format_at(&path, Stdio::null())?;
             return ExistingFile::open(&path, true).context("the command made no disk");
         }
         let image = self.blank_image().advise(attempt, way_out)?;
-        // Our own entry, since the command's helpers may close what they inherit.
         let process = std::fs::read_link("/proc/self").advise("--mkfs needs /proc", "mount it")?;
-        self.format_at(
-            &Path::new("/proc").join(process).join(format!("fd/{}", image.as_raw_fd())),
-        )?;
+        if let Format::Filesystem(_) = self.format {
+            // Its own entry, since ours is closed to it once the server has changed its user.
+            self.format_at(
+                "/proc/self/fd/0".as_ref(),
+                image.try_clone().context("cannot format")?.into(),
+            )?;
+        } else {
+            // Our entry, since the command's helpers may close what they inherit.
+            let path = Path::new("/proc").join(process).join(format!("fd/{}", image.as_raw_fd()));
+            self.format_at(&path, Stdio::null())?;
+        }
         ExistingFile::over(image, false).context("cannot read the formatted disk")
     }
 
-    fn format_at(&self, path: &Path) -> Result<()> {
+    fn format_at(&self, path: &Path, input: Stdio) -> Result<()> {
         let (name, mut command) = self.command(path);
         let (status, output) = self
-            .finish(&mut command)
+            .finish(command.stdin(input))
             .advise(format_args!("cannot run {name}"), "install it, or choose another --mkfs")?;
         refuse_if(!status.success(), format_args!("{name} failed with {status}: {}", gist(&output)))
     }
@@ -194,7 +201,7 @@ impl Formatter {
     /// Gives the last of the command's output too.
     fn finish(&self, command: &mut Command) -> io::Result<(ExitStatus, String)> {
         let output = in_memory()?;
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+        command.stdout(output.try_clone()?).stderr(output.try_clone()?);
         let child = self.start(command)?;
         let group = Pid::from_child(&child);
         let status = wait_with_timeout(child);

@@ -13,8 +13,8 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use unladen_endpoint::discovery::LiveDisk;
-use unladen_host::Result;
 use unladen_host::sync::{Lock, wait};
+use unladen_host::{Error, Result};
 use unladen_nbd::Refusal;
 use unladen_nbd::identity::{Identity, Kind};
 use unladen_sys::signal::Inherited;
@@ -103,8 +103,8 @@ impl Disks {
             tenants: Tenants::new(storage.tenant_quota),
             sharing: storage.sharing,
             grace: storage.grace.unwrap_or(DEFAULT_GRACE),
-            most: storage.most_disks(),
-            most_of_tenant: storage.tenant_disks.unwrap_or(tenants_share(storage.most_disks())),
+            most: budget.disks,
+            most_of_tenant: storage.tenant_disks.unwrap_or(tenants_share(budget.disks)),
             entries: Mutex::new(entries),
             expiry_added: Condvar::new(),
         })
@@ -116,10 +116,13 @@ impl Disks {
         client: &Client,
         connection: u64,
     ) -> Result<Lease<'_>, Refusal> {
+        let unavailable = |error: &Error| Refusal::Unavailable(error.to_string());
         let key = match self.sharing {
             Sharing::All => Key::Only,
             Sharing::ByName if !name.is_empty() => Key::Named(client.fingerprint(), name.into()),
-            Sharing::ByFile => Key::File(name.into()),
+            Sharing::ByFile => {
+                Key::File(self.factory.real_name(name).map_err(|error| unavailable(&error))?)
+            }
             _ => Key::Private(connection),
         };
         let mut entries = self.entries.locked();
@@ -140,7 +143,7 @@ impl Disks {
         let tenant = || self.tenants.of(client, &self.factory.quota, &self.factory.records);
         match disk.get_or_init(|| self.factory.make(name, Some(tenant())).map(Arc::new)) {
             Ok(disk) => Ok(Lease { disk: disk.clone(), hold }),
-            Err(error) => Err(Refusal::Unavailable(error.to_string())),
+            Err(error) => Err(unavailable(error)),
         }
     }
 

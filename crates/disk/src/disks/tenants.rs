@@ -16,7 +16,7 @@ pub type Fingerprint = [u8; 32];
 /// The best that is known of a client.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Client {
-    /// On a Unix socket.
+    /// On this host.
     User(u32),
     Host(IpAddr),
     Certificate {

@@ -1,6 +1,5 @@
 //! Taking connections from clients, from `disk list` and from Prometheus.
 
-use std::fmt::Arguments;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,15 +11,14 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{SocketAddrAny, SocketFlags, acceptfrom_with, sockopt};
-use rustix::process::geteuid;
 use unladen_endpoint::discovery::{self, LiveServer};
 use unladen_host::sync::Permits;
 use unladen_host::{Context, Result};
 
+use super::caller::Caller;
 use super::lifetime::{self, Lifetime};
-use super::local_user;
 use crate::connection::{self, Service};
-use crate::disks::{Client, Disks};
+use crate::disks::Disks;
 use crate::metrics;
 
 /// The kernel doubles it, which is room for two pieces of a reply: the client and the server work
@@ -109,26 +107,27 @@ pub fn start_client(
     address: Option<SocketAddrAny>,
     service: &Arc<Service>,
 ) -> io::Result<Option<JoinHandle<()>>> {
-    let client = match address.and_then(|address| SocketAddr::try_from(address).ok()) {
-        Some(address) if !may_connect(&socket, address, service)? => {
+    let peer = address.and_then(|address| SocketAddr::try_from(address).ok());
+    let caller = Caller::at(socket.as_fd(), peer)?;
+    let client = match caller.judge(&service.config.access) {
+        Ok(client) => client,
+        Err(reason) => {
+            reason.inspect(|reason| service.notices.sparingly(format_args!("refused {reason}")));
             service.connections.count_refusal();
             return Ok(None);
         }
-        Some(address) => {
-            sockopt::set_tcp_nodelay(&socket, true)?;
-            unladen_sys::network::limit_unsent(socket.as_fd(), MOST_UNSENT)?;
-            sockopt::set_socket_keepalive(&socket, true)?;
-            sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
-            sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
-            sockopt::set_tcp_keepcnt(&socket, PROBES)?;
-            Client::Host(address.ip().to_canonical())
-        }
-        None => {
-            sockopt::set_socket_send_buffer_size(&socket, UNIX_SEND_BUFFER)?;
-            Client::User(unladen_sys::network::peer(socket.as_fd())?.uid)
-        }
     };
-    let admitted = service.connections.enter(socket);
+    if peer.is_some() {
+        sockopt::set_tcp_nodelay(&socket, true)?;
+        unladen_sys::network::limit_unsent(socket.as_fd(), MOST_UNSENT)?;
+        sockopt::set_socket_keepalive(&socket, true)?;
+        sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
+        sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
+        sockopt::set_tcp_keepcnt(&socket, PROBES)?;
+    } else {
+        sockopt::set_socket_send_buffer_size(&socket, UNIX_SEND_BUFFER)?;
+    }
+    let admitted = service.connections.enter(socket, client.clone());
     let service = service.clone();
     let serve = move || {
         connection::serve(&service, &admitted, client);
@@ -137,29 +136,6 @@ pub fn start_client(
         }
     };
     thread::Builder::new().name("connection".into()).spawn(serve).map(Some)
-}
-
-/// Tells the operator why not.
-fn may_connect(socket: &OwnedFd, peer: SocketAddr, service: &Service) -> io::Result<bool> {
-    let host = peer.ip().to_canonical();
-    let refuse = |who: Arguments<'_>| {
-        service.notices.sparingly(format_args!("refused {who}"));
-        Ok(false)
-    };
-    if !service.config.access.allows(host) {
-        return refuse(format_args!("{host}, which --allow leaves out"));
-    } else if service.config.access.is_guarded() {
-        return Ok(true);
-    }
-    match local_user::owner(peer, rustix::net::getsockname(socket)?.try_into()?) {
-        Some(uid) if uid == 0 || uid == geteuid().as_raw() => Ok(true),
-        Some(uid) => {
-            refuse(format_args!("user {uid}; --allow {host} lets in every user of this host"))
-        }
-        // It has hung up already.
-        None if host.is_loopback() => Ok(false),
-        None => refuse(format_args!("{host}, since no --allow names it")),
-    }
 }
 
 fn describe(disks: &Disks, uris: Vec<String>) -> LiveServer {

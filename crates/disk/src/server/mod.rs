@@ -2,6 +2,7 @@
 
 mod accept;
 mod background;
+mod caller;
 mod created_files;
 mod lifetime;
 mod listeners;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use rustix::net::Shutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
+use rustls::ServerConfig;
 use sd_notify::NotifyState;
 use unladen_endpoint::{discovery, tls};
 use unladen_host::user::{self, User};
@@ -30,8 +32,8 @@ use self::lifetime::Lifetime;
 use self::listeners::Listeners;
 use self::stdio::Stdio;
 use crate::admission::Connections;
-use crate::budget::Budget;
-use crate::config::{Config, Destination, Flush, Sharing, tenants_share};
+use crate::budget::{Budget, Resources};
+use crate::config::{Access, Config, Destination, Flush, Sharing, tenants_share};
 use crate::connection::Service;
 use crate::disks::Disks;
 use crate::log::Log;
@@ -59,7 +61,13 @@ pub fn serve(config: Config, notice: fn(&str)) -> Result<u8> {
     }
 }
 
-fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Parent) -> Result<u8> {
+fn run(
+    mut config: Config,
+    inherited: Listeners,
+    notices: Notices,
+    parent: &mut Parent,
+) -> Result<u8> {
+    let tls = load_certificates(&mut config.access, &notices)?;
     let Config { storage, access, operation } = &config;
     let mut lifetime = Lifetime::begin(operation.exit_with_parent)?;
     let stdio = access.on_stdin.then(|| Stdio::take(&notices)).transpose()?;
@@ -68,11 +76,8 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
     if operation.locks_memory {
         lock_memory(user.is_some())?;
     }
-    let certificates = access.tls_certificates.as_deref();
-    let load_tls =
-        || tls::for_server(certificates, access.tls_verify_peer, |text| notices.always(text));
-    let tls = (access.tls() != Tls::Off).then(load_tls).transpose()?;
-    let budget = Budget::of(unladen_host::memory::limit(), storage);
+    let budget = Budget::of(Resources::probe(storage), &config);
+    note_shortages(&config, budget, &notices);
     let make_disks = || Disks::new(storage, budget, lifetime.signals, &notices);
     let disks =
         user::with_rights_of(user.as_ref(), make_disks).context("cannot act as --user")??;
@@ -80,8 +85,9 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
     let discovery = discovery::listen().map_err(|error| {
         notices.always(format_args!("`disk list` will not find this server: {error}"));
     });
-    let open_log =
-        |path: &PathBuf| Log::open(path).context(format_args!("cannot write {}", path.display()));
+    let open_log = |path: &PathBuf| {
+        Log::open(path, user.as_ref()).context(format_args!("cannot write {}", path.display()))
+    };
     let log = operation.log.as_ref().map(open_log).transpose()?;
 
     lifetime.take_over_signals();
@@ -105,7 +111,8 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
     if let Some(address) = metrics.as_ref().and_then(|socket| socket.local_addr().ok()) {
         notices.always(format_args!("metrics are at http://{address}/metrics"));
     }
-    let connections = Arc::new(connections_that_fit(&config, budget, &notices));
+    let share = access.tenant_connections.unwrap_or(tenants_share(budget.connections));
+    let connections = Arc::new(Connections::new(budget.connections, share, budget.handshakes));
     let service = Arc::new(Service { config, budget, disks, connections, tls, log, notices });
 
     let operation = &service.config.operation;
@@ -119,11 +126,7 @@ fn run(config: Config, inherited: Listeners, notices: Notices, parent: &mut Pare
         lifetime.run(script, &service.config, &listeners.endpoints)?;
     }
     // After the command has started, since it should have the limit that the user set.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: Some(descriptors_wanted(&service.config, budget)), maximum },
-    );
+    raise_open_files_limit(budget.descriptors);
     let keeps_stderr = operation.notices == Some(Destination::Stderr);
     if parent.release(keeps_stderr).context("cannot go into the background")? {
         service.notices.note_loss_of_stderr();
@@ -162,31 +165,46 @@ fn check_outputs(Config { storage, operation, .. }: &Config) -> Result<()> {
     )
 }
 
-/// As many as the server could use, within the hard limit. More would slow a sweep in mkfs.
-fn descriptors_wanted(config: &Config, budget: Budget) -> u64 {
-    let connections = config.access.max_connections.unwrap_or(budget.connections);
-    let wanted = [connections, config.storage.most_disks(), 2 * budget.handshakes];
-    let wanted = wanted.into_iter().fold(0, usize::saturating_add) as u64;
-    let limit = getrlimit(Resource::Nofile);
-    wanted.max(limit.current.unwrap_or(0)).min(limit.maximum.unwrap_or(u64::MAX))
+/// Says which of the operator's figures the host cannot keep to.
+fn note_shortages(Config { storage, access, .. }: &Config, budget: Budget, notices: &Notices) {
+    for (asked, fitting, things) in [
+        (access.max_connections, budget.connections, "connections"),
+        (storage.max_disks, budget.disks, "disks"),
+    ] {
+        if asked > Some(fitting) {
+            notices.always(format_args!(
+                "the open-files limit leaves room for only {fitting} {things}"
+            ));
+        }
+    }
+    if storage.ram > Some(budget.block_bytes) {
+        let most = unladen_sys::show_size(budget.block_bytes);
+        notices.always(format_args!("--ram above {most} can run this server out of memory"));
+    }
 }
 
-fn connections_that_fit(config: &Config, budget: Budget, notices: &Notices) -> Connections {
-    let descriptors = descriptors_wanted(config, budget) as usize;
-    let handshakes = budget.handshakes.min(descriptors / 8).max(1);
-    let fitting = (descriptors - 2 * handshakes).max(1);
-    let asked = config.access.max_connections;
-    if asked > Some(fitting) {
-        notices.always(format_args!(
-            "the open-files limit leaves room for only {fitting} connections"
-        ));
+/// Within the hard limit. More than the server could use would slow a sweep in mkfs.
+fn raise_open_files_limit(wanted: usize) {
+    let limit = getrlimit(Resource::Nofile);
+    let current = limit.current.map(|current| current.max(wanted as u64));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+}
+
+fn load_certificates(access: &mut Access, notices: &Notices) -> Result<Option<Arc<ServerConfig>>> {
+    if access.tls() == Tls::Off {
+        return Ok(None);
     }
-    let most = asked.unwrap_or(budget.connections).min(fitting);
-    Connections::new(
-        most,
-        config.access.tenant_connections.unwrap_or(tenants_share(most)),
-        handshakes,
-    )
+    let directory = access.tls_certificates.as_deref();
+    let is_optional =
+        access.may_lack_certificates && access.tls() == Tls::Offered && directory.is_none();
+    match tls::for_server(directory, access.tls_verify_peer, |text| notices.always(text)) {
+        Err(error) if is_optional => {
+            notices.always(format_args!("serving without TLS: {error}"));
+            access.tls = Some(Tls::Off);
+            Ok(None)
+        }
+        loaded => loaded.map(Some),
+    }
 }
 
 fn start_helpers(service: &Arc<Service>) -> Result<()> {

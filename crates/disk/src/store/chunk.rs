@@ -8,6 +8,7 @@ use unladen_quota::{Charge, Quota};
 
 use super::base::Base;
 use super::blocks::{BLOCK, Blocks, relative};
+use super::headroom::Headroom;
 use super::interface::{Clearing, Sink, Source, data, hole};
 use super::medium::Allocation;
 
@@ -17,9 +18,23 @@ pub struct DiskContext<'a> {
     pub start: u64,
     pub base: Option<&'a Base>,
     pub quota: &'a Quota,
+    pub headroom: Option<&'a Headroom>,
 }
 
-impl DiskContext<'_> {
+impl<'a> DiskContext<'a> {
+    /// Charges for new room. The message names no one, since it goes to the client.
+    pub fn charge(&self, bytes: u64) -> io::Result<Option<Charge<'a>>> {
+        if bytes == 0 {
+            return Ok(None);
+        }
+        self.headroom.map_or(Ok(()), |headroom| headroom.check(bytes))?;
+        self.quota.charge(bytes).map(Some).map_err(|full| {
+            let limit = unladen_sys::show_size(full.limit());
+            let message = format!("the {}'s quota of {limit} is full", full.name());
+            io::Error::new(io::ErrorKind::QuotaExceeded, message)
+        })
+    }
+
     fn base_data(&self, bytes: &Range<usize>) -> Option<Range<usize>> {
         let range = self.start + bytes.start as u64..self.start + bytes.end as u64;
         let data = self.base?.data_in(range).next()?;
@@ -41,15 +56,6 @@ impl DiskContext<'_> {
             found => hole((found.map_or(bytes.end, |found| found.start) - bytes.start) as u64),
         }
     }
-}
-
-/// Charges for new room. The message names no one, since it goes to the client.
-pub fn charge(quota: &Quota, bytes: u64) -> io::Result<Option<Charge<'_>>> {
-    (bytes > 0).then(|| quota.charge(bytes)).transpose().map_err(|full| {
-        let limit = unladen_sys::show_size(full.limit());
-        let message = format!("the {}'s quota of {limit} is full", full.name());
-        io::Error::new(io::ErrorKind::QuotaExceeded, message)
-    })
 }
 
 pub struct Chunk {
@@ -129,7 +135,7 @@ impl Chunk {
         fill: impl FnOnce(&mut Self) -> io::Result<bool>,
     ) -> io::Result<bool> {
         let new = blocks - self.held;
-        let Some(charge) = charge(disk.quota, new.bytes() as u64)? else { return fill(self) };
+        let Some(charge) = disk.charge(new.bytes() as u64)? else { return fill(self) };
         let outcome = fill(self);
         match outcome {
             Ok(true) => {

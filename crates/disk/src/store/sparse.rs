@@ -11,7 +11,8 @@ use unladen_quota::Quota;
 
 use super::base::Base;
 use super::blocks::{BLOCK, CHUNK, first_chunk};
-use super::chunk::{Chunk, DiskContext, charge};
+use super::chunk::{Chunk, DiskContext};
+use super::headroom::Headroom;
 use super::interface::{Clearing, Sink, Source, Store, data, hole};
 use super::medium::Medium;
 
@@ -23,6 +24,7 @@ pub struct Sparse {
     size: u64,
     medium: Box<dyn Medium>,
     base: Option<Arc<Base>>,
+    headroom: Option<Arc<Headroom>>,
     /// Last, so that the room is free before the quota says so.
     quota: Arc<Quota>,
     /// Counts `chunks`, which take memory however little they hold.
@@ -37,7 +39,12 @@ impl Sparse {
         quota: Arc<Quota>,
         records: Quota,
     ) -> Self {
-        Self { chunks: RwLock::default(), size, medium, base, quota, records }
+        Self { chunks: RwLock::default(), size, medium, base, headroom: None, quota, records }
+    }
+
+    pub fn with_headroom(mut self, headroom: Option<Arc<Headroom>>) -> Self {
+        self.headroom = headroom;
+        self
     }
 
     fn chunks(&self) -> RwLockReadGuard<'_, Chunks> {
@@ -53,7 +60,8 @@ impl Sparse {
     }
 
     fn around(&self, start: u64) -> DiskContext<'_> {
-        DiskContext { start, base: self.base.as_deref(), quota: &self.quota }
+        let headroom = self.headroom.as_deref();
+        DiskContext { start, base: self.base.as_deref(), quota: &self.quota, headroom }
     }
 
     /// Gives the chunk a record for as long as it needs one.
@@ -226,7 +234,7 @@ impl Store for Sparse {
             needed -= self.chunk(start).map_or(0, |chunk| chunk.locked().held_bytes(&bytes));
             range.start = start + bytes.end as u64;
         }
-        charge(&self.quota, needed).map(drop)
+        self.around(0).charge(needed).map(drop)
     }
 
     fn is_in_memory(&self) -> bool {
