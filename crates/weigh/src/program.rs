@@ -3,6 +3,8 @@
 //! Arguments hold tokens and passwords in more forms than any filter knows. So by default a report
 //! has only what cannot be one: the name of a file that was run, and words from a fixed list.
 
+use std::path::PathBuf;
+
 use unladen_host::program::{base_name, script_position};
 
 use crate::shell;
@@ -77,6 +79,10 @@ pub(crate) struct Program {
     pub script: Option<usize>,
     /// The command line goes on after `words`.
     pub is_cut_short: bool,
+    /// The working directory that it started in.
+    pub directory: Option<PathBuf>,
+    /// Its root directory, if that is not ours.
+    pub chroot: Option<PathBuf>,
 }
 
 impl Program {
@@ -118,7 +124,7 @@ impl Program {
         let name = shown_name(name);
         // Otherwise it was read too late, and could be anything.
         let path = if is_named_for(file) { path } else { Vec::new() };
-        Self { name, path, words, script, is_cut_short: false }
+        Self { name, path, words, script, is_cut_short: false, directory: None, chroot: None }
     }
 
     /// One that ended before more could be read.

@@ -29,6 +29,11 @@ pub(crate) fn quote(word: &[u8]) -> String {
     }
 }
 
+/// Whether any shell can read it when it is quoted, and not only bash.
+pub(crate) fn is_portable(word: &[u8]) -> bool {
+    str::from_utf8(word).is_ok_and(|text| !text.chars().any(is_invisible))
+}
+
 /// Control characters, and those that break or reorder a line on the screen.
 fn is_invisible(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

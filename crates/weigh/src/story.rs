@@ -15,6 +15,14 @@ use crate::timeline::Drawing;
 
 const TICK: f64 = 0.01;
 const CPUS: usize = 2;
+/// The job is in `/w`.
+const FILES: [&str; 5] = [
+    "/w/package-lock.json",
+    "/w/lib/setup.py",
+    "/w/lists/test",
+    "/w/venv/pyvenv.cfg",
+    "/w/root/src/debian/control",
+];
 
 /// The job's first process is 1.
 pub(crate) struct Story {
@@ -25,6 +33,7 @@ pub(crate) struct Story {
     pub sample: Sample,
     pub is_exact: bool,
     pub allows_remedies: bool,
+    pub records_arguments: bool,
 }
 
 pub(crate) struct Told {
@@ -43,6 +52,10 @@ impl Host for AnyHost {
 
     fn lasting_directory(&self, directory: &Path) -> Option<PathBuf> {
         Some(directory.into())
+    }
+
+    fn has_file(&self, path: &Path) -> bool {
+        FILES.iter().any(|file| path == Path::new(file))
     }
 
     fn has_user_namespaces(&self) -> bool {
@@ -91,6 +104,7 @@ impl Story {
             sample,
             is_exact: true,
             allows_remedies: true,
+            records_arguments: false,
         };
         story.spawn(0, line);
         story
@@ -108,9 +122,13 @@ impl Story {
         process
     }
 
+    /// After `chroot root`, it is what that has executed.
     pub fn execute(&mut self, process: ProcessId, line: &str) {
-        let program =
-            Program::of_command(line.split(' ').map(Vec::from).collect(), |word| word != b"x");
+        let inner = line.strip_prefix("chroot root ");
+        let words = inner.unwrap_or(line).split(' ').map(Vec::from).collect();
+        let chroot = inner.map(|_| PathBuf::from("/w/root"));
+        let program = Program::of_command(words, |word| word != b"x");
+        let program = Program { directory: chroot.clone(), chroot, ..program };
         self.tell(What::Executed { process, program });
     }
 
@@ -141,7 +159,8 @@ impl Story {
         let Outcome { time, phases, timeline, counts, follower } = self.analysis.finish(self.time);
         let job = Job {
             line: "./job".into(),
-            records_arguments: false,
+            records_arguments: self.records_arguments,
+            directory: "/w".into(),
             user: None,
             seconds: self.time,
             time: by_kind(&time),

@@ -72,6 +72,10 @@ impl Host for ThisHost {
             .map(Path::to_owned)
     }
 
+    fn has_file(&self, path: &Path) -> bool {
+        path.is_file()
+    }
+
     fn has_user_namespaces(&self) -> bool {
         let enter = || {
             unshare(Namespace::User).and_then(|()| std::fs::write("/proc/self/setgroups", "deny"))

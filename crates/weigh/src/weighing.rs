@@ -122,6 +122,11 @@ impl Weighing {
         let job = Job {
             line: if scale.records_arguments { typed.clone() } else { program.safe_line() },
             records_arguments: scale.records_arguments,
+            directory: launch
+                .as_ref()
+                .map_or(&program.directory, |launch| &launch.directory)
+                .clone()
+                .unwrap_or_default(),
             user: launch.as_ref().and_then(|launch| launch.job.user.as_deref()),
             seconds,
             time: by_kind(&outcome.time),

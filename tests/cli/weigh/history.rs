@@ -55,6 +55,16 @@ cases! {
         assert_eq!((&first["remedy"], &ranking["findings"][1]["kind"]), (&json!("unladen run --flush defer -- COMMAND"), &json!("sleep")));
     }
 
+    fn a_ranking_repeats_no_word_of_a_set_up(sh: &Shell) {
+        sh.passes(
+            r#"echo '{"schema": 1, "seconds": 2, "findings": [{"kind": "setup", "program": "pip", "seconds": 1,
+                "remedy": "unladen run --scratch v --setup \"pip install -i http://ci:hunter2@host\" --key 1 -- job"}]}' >report
+            unladen rank report --json ranking --markdown summary --html page.html >said
+            expect 'each has the fix' 4 "$(grep -l -e --setup ranking summary page.html said | wc -l)"
+            expect 'and none the secret' 1 "$(status grep hunter2 ranking summary page.html said)""#,
+        );
+    }
+
     #[needs(BROWSER)]
     fn names_stay_text_on_the_page_of_a_ranking(sh: &Shell) {
         let scripts = r##"'all("img").length' 'all("#ranking td")[1].textContent'"##;

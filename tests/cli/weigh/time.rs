@@ -92,8 +92,17 @@ cases! {
             line=$(python3 -c 'import json; print(*[f["remedy"] for f in json.load(open("report"))["findings"] if f["kind"] == "setup"])')
             rm -r root; mv clean root
             eval "$line" >&2
-            expect 'how often the second run installs' 0 "$(eval "$line" 2>&1 | grep -c Unpacking || :)""#)
+            expect 'how often the second run installs' 0 "$(eval "$line" 2>&1 | grep -c Unpacking || :)"
+            touch p/srv/new; dpkg-deb -b p tiny.deb >/dev/null
+            expect 'and a run with another package' 1 "$(eval "$line" 2>&1 | grep -c Unpacking)""#)
             .says("set-up 1 runs");
+    }
+
+    #[needs(Root)]
+    fn a_sleep_on_a_scratch_is_the_jobs_and_not_unladens(sh: &Shell) {
+        sh.passes("mkdir s; unladen weigh --json report -- unladen run --scratch s,store=memory -- sleep 1
+            expect 'who is blamed' sleep \"$(python3 -c 'import json
+print(*{f[\"program\"] for f in json.load(open(\"report\"))[\"findings\"] if f[\"kind\"] == \"wrapper\" or f[\"seconds\"] > 0.4})')\"");
     }
 
     #[needs(Tool("cc"), Tool("make"), Tool("dpkg"))]

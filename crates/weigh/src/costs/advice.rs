@@ -106,6 +106,7 @@ static TABLE: &[Advice] = &[
         note: "uv takes pip's arguments; or install them once, in the image that jobs start from",
         ..SETUP
     },
+    Advice { programs: &["venv"], remedy: Some("RUN python3 -m venv DIRECTORY"), ..SETUP },
     Advice {
         programs: &["uv"],
         commands: &["install", "sync"],

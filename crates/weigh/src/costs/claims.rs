@@ -29,6 +29,13 @@ impl Claim {
         Self { program: image.name().into(), advice, count: 1, seconds, removable: seconds }
     }
 
+    /// For a run that another finding covers.
+    pub fn give_up_once(&mut self, seconds: f64) {
+        self.count -= 1;
+        self.seconds = (self.seconds - seconds).max(0.0);
+        self.removable = self.removable.min(self.seconds);
+    }
+
     pub fn finding(self, job: &Job<'_>, evidence: String) -> Finding {
         let Advice { kind, needs, remedy, saves, note, .. } = *self.advice;
         let is_forbidden = needs == Need::UserNamespaces && !job.host.has_user_namespaces();

@@ -16,6 +16,8 @@ pub(crate) trait Host {
     fn allows(&self, plan: &Plan) -> bool;
     /// `directory`, or the nearest above it that was there before the job, unless that is the root.
     fn lasting_directory(&self, directory: &Path) -> Option<PathBuf>;
+    /// A regular one, now that the job has ended.
+    fn has_file(&self, path: &Path) -> bool;
     fn has_user_namespaces(&self) -> bool;
     fn has_native_rootwrap(&self) -> bool;
 }
@@ -24,6 +26,8 @@ pub(crate) struct Job<'a> {
     /// For a shell, with what is not safe to record left out.
     pub line: String,
     pub records_arguments: bool,
+    /// Where `line` was typed.
+    pub directory: PathBuf,
     pub user: Option<&'a str>,
     pub seconds: f64,
     pub time: ByKind,

@@ -11,8 +11,7 @@ mod idle_cores;
 pub(crate) mod interface_dump;
 mod job;
 mod process_storm;
-mod setup;
-mod setup_line;
+pub(crate) mod setup;
 mod sleep;
 pub(crate) mod sweep;
 #[cfg(test)]

@@ -182,29 +182,87 @@ fn the_outermost_installer_pays_for_all_that_it_starts() {
     );
 }
 
+/// The options in the line for a job that runs these commands, each of which writes a file or none.
+fn set_up(calls: &[(&str, &str)], records_arguments: bool) -> Vec<String> {
+    let mut story = Story::of("sh");
+    story.records_arguments = records_arguments;
+    for (line, written) in calls {
+        let installer = story.spawn(1, line);
+        story.spend(1.0, &[writing(installer, written)]);
+        story.exit(installer);
+    }
+    let options =
+        |found: String| found.replace("unladen run --scratch ", "").replace(" -- ./job", "");
+    story.end().of("setup").into_iter().map(options).collect()
+}
+
+const IN_VENV: &str = "/w/venv/lib/python3.11/site-packages/a.py";
+
 #[test]
-fn a_set_up_is_keyed_by_its_list_and_shows_no_other_argument() {
+fn a_set_up_is_keyed_by_what_it_reads_and_shows_no_other_argument() {
     for (line, written, options) in [
         (
             "npm ci",
-            "/app/node_modules/a/b",
-            "/app/node_modules --setup-cache ~/.npm --setup 'npm ci' --key-file package-lock.json",
+            "/w/node_modules/a/b",
+            "node_modules --setup-cache ~/.npm --setup 'npm ci' --key-file package-lock.json",
+        ),
+        ("pip install six", IN_VENV, r#"venv --setup 'pip install'" ${PACKAGES?}" --key 1"#),
+        (
+            "pip install -rlists/test",
+            IN_VENV,
+            r#"venv --setup 'pip install'" ${PACKAGES?}" --key-file "${INPUT?}""#,
         ),
         (
             "pip install -r requirements.txt --index-url=secret",
-            "/w/venv/lib/python3.11/site-packages/a.py",
-            r#"/w/venv --setup 'pip install -r requirements.txt'" ${PACKAGES?}" --key-file requirements.txt"#,
+            IN_VENV,
+            r#"venv --setup 'pip install -r requirements.txt'" ${PACKAGES?}" --key-file requirements.txt"#,
         ),
     ] {
-        let mut story = Story::of("sh");
-        let installer = story.spawn(1, line);
-        story.spend(1.0, &[writing(installer, written)]);
-        let found = story.end().of("setup");
-        assert!(
-            found[0].ends_with(&format!(": unladen run --scratch {options} -- ./job")),
-            "{found:?}"
+        assert_eq!(
+            set_up(&[(line, written)], false),
+            [format!("{} 1 saves 1: {options}", &line[..3])]
         );
     }
+}
+
+#[test]
+fn the_calls_that_fill_one_directory_are_one_set_up() {
+    let calls = [("python3 -m venv venv", ""), ("/w/venv/bin/pip install -r lists/test", "")];
+    assert_eq!(
+        set_up(&calls, true),
+        [
+            "pip 2 saves 2: venv --setup 'python3 -m venv venv && /w/venv/bin/pip install -r lists/test' --key-file lists/test"
+        ]
+    );
+    assert_eq!(
+        set_up(&[("micromamba create -p ./env -f a.yml", "")], true),
+        [
+            "micromamba 1 saves 1: env --setup 'CONDA_PKGS_DIRS=/tmp/pkgs micromamba create -p ./env -f a.yml' --key-file a.yml"
+        ]
+    );
+    let calls = [("chroot root apt-get update", ""), ("chroot root apt-get build-dep /src", "")];
+    assert_eq!(
+        set_up(&calls, true),
+        [
+            "apt-get 2 saves 2: root --setup 'chroot root apt-get update && chroot root apt-get build-dep /src' --key-file root/src/debian/control"
+        ]
+    );
+}
+
+#[test]
+fn no_scratch_is_advised_where_it_could_swallow_the_jobs_results() {
+    for (line, written) in [
+        ("npm ci", ""),
+        ("pip install six", ""),
+        ("pip install six", "/w/lib/python3.11/site-packages/a.py"),
+        ("/w/venv/bin/pip install .[dev]", IN_VENV),
+        ("/w/venv/bin/pip install -e ./lib", IN_VENV),
+    ] {
+        let found = set_up(&[(line, written)], true);
+        assert!(found.len() == 1 && !found[0].contains("--setup"), "{found:?}");
+    }
+    let in_workspace = "/var/lib/ci/venv/lib/python3.11/site-packages/a.py";
+    assert!(set_up(&[("pip install six", in_workspace)], true)[0].contains(": /var/lib/ci/venv "));
 }
 
 #[test]
@@ -213,7 +271,9 @@ fn an_unknown_installer_is_known_by_what_it_keeps_writing() {
         (
             "/app/node_modules/a/index.js",
             0.5,
-            vec!["tool 1 saves 1: unladen run --scratch /app --setup tool --key 1 -- ./job"],
+            vec![
+                r#"tool 1 saves 1: unladen run --scratch /app/node_modules --setup tool --key-file "${INPUT?}" -- ./job"#,
+            ],
         ),
         ("/app/node_modules/a/index.js", 0.01, vec![]),
         ("/app/node_modules/.cache/a", 0.5, vec![]),

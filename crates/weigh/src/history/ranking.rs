@@ -164,9 +164,12 @@ impl Ranking {
     }
 }
 
-/// A job's line means nothing to the other jobs, and the first release recorded all of it.
+/// A job's words mean nothing to the other jobs, and a report may have all of them, secrets too.
 fn without_job(kind: &str, remedy: String) -> Option<String> {
     match remedy.split_once(" -- ") {
+        Some(_) if kind == crate::costs::setup::KIND => {
+            Some("unladen run --scratch DIR --setup SHELL --key-file PATH -- COMMAND".into())
+        }
         Some((plan, _)) if plan.contains("unladen run ") => Some(format!("{plan} -- COMMAND")),
         _ if kind == crate::costs::wrapper::KIND
             && !remedy.starts_with("sudo unladen rootwrap ") =>

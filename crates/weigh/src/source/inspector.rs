@@ -98,7 +98,8 @@ impl Inspector {
         let line = self.read(process, "cmdline", MOST_COMMAND_BYTES).ok()?;
         let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
         let words = words.map(Vec::from).collect();
-        let path = (!line.is_empty()).then(|| self.executed_path(process, stat))?;
+        let directory = (!line.is_empty()).then(|| self.link(process, "cwd").ok())?;
+        let path = self.executed_path(process, stat, directory.as_deref());
         let is_file = |word: &[u8]| {
             let base = if word.starts_with(b"/") { "root" } else { "cwd/" };
             let path = [format!("{process}/{base}").as_bytes(), word].concat();
@@ -106,12 +107,23 @@ impl Inspector {
                 .to(process, || identify(self.access.procfs(), OsStr::from_bytes(&path).as_ref()))
                 .is_ok()
         };
+        let chroot = self.link(process, "root").ok().filter(|root| root.parent().is_some());
         let program = Program::new(&stat.name, path.unwrap_or_default(), words, is_file);
-        Some(Program { is_cut_short: line.len() as u64 == MOST_COMMAND_BYTES, ..program })
+        Some(Program {
+            is_cut_short: line.len() as u64 == MOST_COMMAND_BYTES,
+            directory,
+            chroot,
+            ..program
+        })
     }
 
     /// The path given to `execve`, which the kernel leaves just after the environment.
-    fn executed_path(&self, process: Pid, stat: &Stat) -> Option<Vec<u8>> {
+    fn executed_path(
+        &self,
+        process: Pid,
+        stat: &Stat,
+        directory: Option<&Path>,
+    ) -> Option<Vec<u8>> {
         // The exec may have been completed since.
         let end = match stat.environment_end {
             0 => Stat::of(&self.access, process.as_raw_pid())?.environment_end,
@@ -119,11 +131,7 @@ impl Inspector {
         };
         let bytes = self.peek(process, end, libc::PATH_MAX as usize)?;
         let path = Path::new(OsStr::from_bytes(bytes.split(|&byte| byte == 0).next()?));
-        let whole = if path.is_absolute() {
-            path.into()
-        } else {
-            self.link(process, "cwd").ok()?.join(path)
-        };
+        let whole = if path.is_absolute() { path.into() } else { directory?.join(path) };
         Some(whole.components().collect::<PathBuf>().into_os_string().into_vec())
     }
 

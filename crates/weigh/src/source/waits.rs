@@ -84,6 +84,8 @@ fn activity_by_function(inspector: &Inspector, thread: &Thread) -> Option<State>
     }
 }
 
+const SUPERVISORS: [&[u8]; 2] = [b"unladen", b"job-keeper"];
+
 pub(super) struct Waits<'a> {
     pub inspector: &'a Inspector,
     pub peers: &'a mut Peers,
@@ -94,6 +96,12 @@ pub(super) struct Waits<'a> {
 impl Waits<'_> {
     /// What a thread with no [`activity`] waits for. `None` if that is the job itself.
     pub fn of(&mut self, thread: &Thread, is_first_thread: bool) -> Option<Wait> {
+        // An `unladen run` in the job wakes to look at its scratch, but waits only for its own job.
+        let is_supervisor = SUPERVISORS.contains(&&*thread.stat.name);
+        self.of_any(thread, is_first_thread).filter(|wait| !is_supervisor || *wait != Wait::Timer)
+    }
+
+    fn of_any(&mut self, thread: &Thread, is_first_thread: bool) -> Option<Wait> {
         let task = thread.id();
         // Runtimes keep threads that do little but sleep, whatever the program is waiting for.
         let sleep = Some(if is_first_thread { Wait::Sleep } else { Wait::Timer });

@@ -58,7 +58,7 @@ impl Example {
         let is_in =
             |path: &str, places: &[&str]| places.iter().any(|place| path.starts_with(place));
         match style {
-            Style::Prefix => !self.own_path.contains("/debconf/"),
+            Style::Prefix => !self.own_path.contains("/debconf/") && self.name != "unladen",
             Style::Shim => self.target.contains('/') && !is_in(&self.target, &DESCRIPTOR_PATHS),
             Style::EnvLine => self.target.contains('/') && !is_in(&self.own_path, &SYSTEM_PATHS),
             Style::Launcher => true,
