@@ -67,7 +67,7 @@ pub struct MountOptions {
 pub fn main(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Mount(options) => mount(*options)?,
-        Command::Unmount { dir } => lasting::unmount(&dir)?,
+        Command::Unmount { dir } => lasting::unmount(&dir)?.iter().for_each(messages::notice),
         Command::List { json } => list(json)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -16,19 +16,25 @@ const IN_URL: &str = "http://@";
 
 /// The end of a path, where `*` is any part of one name, and what such a file holds if it has a
 /// secret. Packages ship many of these with none.
-const KNOWN: [(&str, &[&str]); 31] = [
+const KNOWN: [(&str, &[&str]); 37] = [
     (".netrc", &["password"]),
     (".git-credentials", &["@"]),
-    (".git/config", &["extraheader", IN_URL]),
+    ("git/credentials", &["@"]),
+    ("*.git/config", &["extraheader", IN_URL]),
+    (".git/modules/*/config", &["extraheader", IN_URL]),
     (".gitconfig", &["extraheader", IN_URL]),
     ("pip.conf", &[IN_URL]),
-    (".condarc", &[IN_URL]),
+    ("uv.toml", &[IN_URL]),
+    ("*condarc", &[IN_URL]),
     ("etc/apt/sources.list", &[IN_URL]),
     ("etc/apt/sources.list.d/*", &[IN_URL]),
     ("etc/yum.repos.d/*", &["password=", IN_URL]),
     ("etc/dnf/dnf.conf", &["password=", IN_URL]),
     (".pypirc", &["password"]),
-    (".npmrc", &["_auth", "_password"]),
+    ("*npmrc", &["_auth", "_password"]),
+    (".bundle/config", &[IN_URL]),
+    ("*composer/auth.json", &["password", "token", "oauth"]),
+    (".gradle/gradle.properties", &["password", "token"]),
     (".yarnrc.yml", &["npmauth"]),
     (".pgpass", &[":"]),
     (".vault-token", &[""]),
@@ -126,6 +132,11 @@ mod tests {
             is_known("/r/root/.netrc")
                 && is_known("/h/.ssh/deploy")
                 && is_known("/.cargo/credentials.toml")
+        );
+        assert!(
+            ["/p/etc/npmrc", "/h/.npmrc", "/s/.git/config", "/mirror.git/config"]
+                .into_iter()
+                .all(is_known)
         );
         assert!(is_known("/h/.config/gcloud/application_default_credentials.json"));
         assert!(

@@ -129,8 +129,8 @@ pub fn list() -> Vec<Lasting> {
     listed.into_iter().map(describe).collect()
 }
 
-/// Throws away the lasting scratch on `path`, unless something is using it.
-pub fn unmount(path: &Path) -> Result<()> {
+/// Throws away the lasting scratch on `path`, unless something is using it. Returns what to tell the user.
+pub fn unmount(path: &Path) -> Result<Option<String>> {
     let attempt = format!("cannot unmount {}", path.display());
     let path = path.canonicalize().context(&attempt)?;
     let mounts = Mounts::ours_if_readable();
@@ -159,8 +159,13 @@ pub fn unmount(path: &Path) -> Result<()> {
         };
         Error::new(format_args!("{attempt}: {}", unladen_sys::reason(cause))).way_out(way_out)
     })?;
-    holder.map(|holder| wait_for_input(&[holder.as_fd()], Some(RELEASE)));
-    Ok(())
+    let is_held = holder.is_some_and(|holder| !wait_for_input(&[holder.as_fd()], Some(RELEASE)));
+    Ok(is_held.then(|| {
+        format!(
+            "{} is unmounted, but process {pid} still has its store; it ends by itself once no other mount namespace has a copy",
+            path.display()
+        )
+    }))
 }
 
 /// If one is busy, those before it are put back.

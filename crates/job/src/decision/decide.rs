@@ -224,8 +224,8 @@ impl Decision {
                 let asked = format_args!("{option} {} cannot be durable", path.display());
                 if host.outer.disposable.contains(path) {
                     self.refuse(
-                        format_args!("{asked}: it is in an outer run's scratch"),
-                        "give --keep to the outer run",
+                        format_args!("{asked}: it is in an outer run's scratch, or a lasting one"),
+                        "give --keep to that run, or copy it out before unladen scratch unmount",
                     );
                 } else if host.outer.skips_flushes_under(path) {
                     self.refuse(
