@@ -119,8 +119,7 @@ fn render(disks: &Disks, connections: &Connections) -> io::Result<String> {
         ("disks", "Disks, those in their grace period included", disks.count() as u64),
         ("stored_bytes", "Bytes charged to the server", factory.quota.used()),
     ];
-    let quota = Some(factory.quota.limit()).filter(|&limit| limit < u64::MAX);
-    gauges.extend(quota.map(|limit| ("quota_bytes", "The server's quota", limit)));
+    gauges.extend(factory.quota_bytes().map(|limit| ("quota_bytes", "The server's quota", limit)));
     if let Some(ram) = &factory.ram {
         let (hits, misses) = ram.hits_and_misses();
         gauges.push(("ram_bytes", "Bytes in the memory tier", ram.used()));

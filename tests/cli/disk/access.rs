@@ -182,7 +182,8 @@ expect('on a full filesystem', 0, fill())
 os.truncate('small/other', 0)
 expect('once it is empty', 16, fill())
 h.trim(G, 0); Path('small/other').write_bytes(bytes(10*M))
-expect('once half of it is taken', 8, fill())""#,
+expect('once half of it is taken', 8, fill())"
+            expect 'what it shows' 1 "$(unladen disk list sock | grep -c 'stores 8M of 8M')""#,
         );
     }
 

@@ -82,6 +82,13 @@ impl Factory {
         })
     }
 
+    /// The most that the server may store at present, if anything bounds that.
+    pub fn quota_bytes(&self) -> Option<u64> {
+        let share =
+            self.headroom.as_ref().and_then(|headroom| headroom.share(self.quota.used()).ok());
+        Some(self.quota.limit().min(share.unwrap_or(u64::MAX))).filter(|&limit| limit < u64::MAX)
+    }
+
     pub fn serves_file(&self) -> bool {
         self.files.is_some()
     }

@@ -139,12 +139,11 @@ pub fn start_client(
 }
 
 fn describe(disks: &Disks, uris: Vec<String>) -> LiveServer {
-    let quota = &disks.factory.quota;
     LiveServer {
         pid: std::process::id(),
         uris,
-        stored_bytes: quota.used(),
-        quota_bytes: Some(quota.limit()).filter(|&limit| limit < u64::MAX),
+        stored_bytes: disks.factory.quota.used(),
+        quota_bytes: disks.factory.quota_bytes(),
         disks: disks.list(),
     }
 }

@@ -28,20 +28,26 @@ impl Headroom {
         Ok(Self { directory, quota, allowance: AtomicU64::new(0) })
     }
 
+    /// The most that the server may store, now that it has `stored` so much.
+    pub fn share(&self, stored: u64) -> io::Result<u64> {
+        let filesystem = rustix::fs::fstatvfs(&self.directory)?;
+        Ok(match filesystem.f_blocks {
+            // It does not say how large it is.
+            0 => u64::MAX,
+            _ => {
+                filesystem.f_bavail.saturating_mul(filesystem.f_frsize).saturating_add(stored) / 5
+                    * 4
+            }
+        })
+    }
+
     /// Fails if so many more bytes would leave too little.
     pub fn check(&self, bytes: u64) -> io::Result<()> {
         if self.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok() {
             return Ok(());
         }
-        let filesystem = rustix::fs::fstatvfs(&self.directory)?;
-        let free = match filesystem.f_blocks {
-            // It does not say how large it is.
-            0 => u64::MAX,
-            _ => filesystem.f_bavail.saturating_mul(filesystem.f_frsize),
-        };
         let stored = self.quota.used();
-        let share = free.saturating_add(stored) / 5 * 4;
-        let Some(spare) = share.checked_sub(stored.saturating_add(bytes)) else {
+        let Some(spare) = self.share(stored)?.checked_sub(stored.saturating_add(bytes)) else {
             let message = "the server's filesystem is nearly full";
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, message));
         };
