@@ -38,6 +38,7 @@ runs:
         mapfile -t files < <(grep . <<<"$STEP_KEY_FILES")
         sum=$({
           printf '%s\0' "$STEP_SETUP" "$STEP_SCRATCH" "$(uname -m)" "${ImageVersion-} $PATH $STEP_KEY"
+          for name in $(grep -oP '\$\{?\K[A-Za-z_]\w*' <<<"$STEP_SETUP"); do printenv -0 "$name" || :; done
           [ ${#files[@]} = 0 ] || find "${files[@]}" -type f -exec sha256sum {} + | sort
         } | sha256sum | cut -c-32)
         printf '%s\n' "key=unladen-$sum-$(date -u +%F)" "sum=$sum" >>"$GITHUB_OUTPUT"
@@ -89,7 +90,7 @@ runs:
         fi
         "${as_root[@]}" "$(command -v unladen)" "${how[@]}" -- bash -eo pipefail -c "$STEP_SCRIPT"
         if [ -n "${store-}" ] && [ ! -d "$STEP_CACHE" ]; then
-          mkdir "$STEP_CACHE"
+          mkdir -m 700 "$STEP_CACHE"
           for key in $(layers list --json - | sed -n 's/^ *"key": "\(.*\)".*/\1/p'); do
             layers export "$key" - >"$STEP_CACHE/$key.layer" || rm "$STEP_CACHE/$key.layer"
           done

@@ -66,11 +66,11 @@ With no option it keeps to the default size, and removes what killed runs left."
         all: bool,
 
         /// Those that were made longer ago than this
-        #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+        #[arg(long, value_name = "TIME", value_parser = duration::parse_with_unit)]
         max_age: Option<Duration>,
 
         /// Those that no job has used for this long
-        #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+        #[arg(long, value_name = "TIME", value_parser = duration::parse_with_unit)]
         unused_for: Option<Duration>,
 
         /// The least recently used, until the rest are no larger than this

@@ -54,9 +54,16 @@ pub fn import(store: &Store, sources: &[PathBuf], most_bytes: u64) -> anyhow::Re
         match fs::read_dir(source) {
             Ok(entries) => {
                 let paths = entries.flatten().map(|entry| entry.path());
+                let before = files.len();
                 files.extend(
                     paths.filter(|path| path.extension().is_some_and(|it| it == EXTENSION)),
                 );
+                if files.len() == before {
+                    messages::notice(format_args!(
+                        "{} has no *.{EXTENSION} file; name any other by itself",
+                        source.display()
+                    ));
+                }
             }
             Err(_) => files.push(source.clone()),
         }
@@ -69,6 +76,12 @@ pub fn import(store: &Store, sources: &[PathBuf], most_bytes: u64) -> anyhow::Re
             Error::new(format_args!("cannot import {}: {cause}", path.display()))
                 .way_out("give a whole file from unladen layers export, as the user who made it")
         })?;
+        if store.get(&manifest.key).is_ok_and(|ours| ours.manifest.created >= manifest.created) {
+            return messages::print(format_args!(
+                "kept layer {}, which is no older\n",
+                manifest.key.short()
+            ));
+        }
         let layer = store.publish(draft, &manifest, true)?;
         store.prune(Pruning { most_bytes: Some(most_bytes), ..Pruning::default() })?;
         messages::print(format_args!("imported layer {}\n", layer.manifest.key.short()))

@@ -71,7 +71,9 @@ cases! {
             echo 2 >'a list'
             expect 'with another list' 1 "$(runner)"
             expect 'with another toolchain' 1 "$(PATH=/python:$PATH runner)"
-            expect 'what the steps saw' '1 1 2 2' "$(cat seen; ls /opt)""#
+            expect 'what the steps saw' '1 1 2 2' "$(cat seen; ls /opt)"
+            STEP_SETUP+=' # ${{LEG}}'
+            expect 'with a variable that the set-up names' '1 1 0' "$(LEG=a runner; LEG=b runner; LEG=b runner)""#
         ));
     }
 

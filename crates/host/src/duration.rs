@@ -16,6 +16,16 @@ pub fn parse(text: &str) -> Result<Duration> {
     })
 }
 
+/// For where days are as likely to be meant as seconds, and a mistake would remove something.
+pub fn parse_with_unit(text: &str) -> Result<Duration> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number > 0.0 => {
+            Err(Error::new(format_args!("{text:?} has no unit")).way_out("write it like 7d or 12h"))
+        }
+        _ => parse(text),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,6 +28,23 @@ pub fn with_setups(plan: &Plan, command: &[OsString]) -> Vec<OsString> {
     setups.chain(command.iter().cloned()).collect()
 }
 
+/// What [those words](with_setups) have to run on, for a set-up to leave no temporary file or daemon behind.
+pub fn temporary_places(plan: &Plan) -> Vec<Scratch> {
+    if plan.setup.is_empty() {
+        return Vec::new();
+    }
+    let scratch =
+        plan.scratch.iter().filter(|scratch| !scratch.is_root()).map(|scratch| &scratch.path);
+    let needed =
+        scratch.chain(&plan.layering.setup_cache).filter_map(|path| path.canonicalize().ok());
+    let needed = Vec::from_iter(needed.chain(std::env::current_dir()));
+    // A place that holds the job's own files would make those quicker too.
+    unladen_scratch::temporary_places(plan.scratch.iter().any(Scratch::is_root))
+        .filter(|place| !needed.iter().any(|path| path.starts_with(place)))
+        .map(|path| Scratch { path, store: unladen_scratch::Store::Memory, ..Scratch::default() })
+        .collect()
+}
+
 /// Runs `body` in a new process that leads a group, and says how that ended and what it did.
 ///
 /// `body` execs or exits, and returns only why it could not. Signals to our group still reach it,
@@ -61,7 +78,7 @@ impl PrivateCopies {
         let is_in_container = || {
             Mounts::ours_if_readable()
                 .containing("/".as_ref())
-                .is_some_and(|it| it.kind == "overlay")
+                .is_some_and(|it| ["overlay", "fuse.fuse-overlayfs"].contains(&&*it.kind))
         };
         let copy_of = |scratch: &Scratch| match scratch.is_root() {
             true if is_in_container() => scratch.clone(),

@@ -6,7 +6,7 @@ use docker_credential::{
     CredentialRetrievalError as Failure, DockerCredential, get_credential_from_reader,
 };
 use unladen_host::{Error, Result};
-use ureq::tls::{Certificate, RootCerts};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts};
 
 use crate::repository::Repository;
 
@@ -31,18 +31,26 @@ pub(crate) fn find(repository: &Repository) -> Result<Option<DockerCredential>> 
             .map(|it| it.join("containers/auth.json")),
         variable("DOCKER_CONFIG").or(in_home(".docker")).map(|it| it.join("config.json")),
     ];
+    let whole = format!("{}/{}", repository.host, repository.name);
+    // podman can sign in to a part of a registry, and the nearest part counts.
+    let parts =
+        Path::new(&whole).ancestors().filter_map(Path::to_str).filter(|part| part.contains('/'));
     let host = repository.host.as_str();
     let server = if repository.is_docker_hub() { "https://index.docker.io/v1/" } else { host };
     for path in files.into_iter().flatten() {
         let Ok(bytes) = std::fs::read(&path) else { continue };
         let text = encoding_rs::UTF_8.decode(&bytes).0;
-        match get_credential_from_reader(text.as_bytes(), server) {
-            Ok(found) => return Ok(Some(found)),
-            // A helper fails for a registry that it does not know, too.
-            Err(Failure::NoCredentialConfigured | Failure::HelperFailure { .. }) => {}
-            Err(cause) => {
-                return Err(Error::new(format_args!("cannot use {}: {cause}", path.display()))
-                    .way_out("sign in again with docker login or podman login"));
+        // Any other would only start a helper in vain.
+        let parts = parts.clone().filter(|part| text.contains(&format!("\"{part}\"")));
+        for place in parts.chain([server]) {
+            match get_credential_from_reader(text.as_bytes(), place) {
+                Ok(found) => return Ok(Some(found)),
+                // A helper fails for a registry that it does not know, too.
+                Err(Failure::NoCredentialConfigured | Failure::HelperFailure { .. }) => {}
+                Err(cause) => {
+                    return Err(Error::new(format_args!("cannot use {}: {cause}", path.display()))
+                        .way_out("sign in again with docker login or podman login"));
+                }
             }
         }
     }
@@ -52,18 +60,26 @@ pub(crate) fn find(repository: &Repository) -> Result<Option<DockerCredential>> 
 /// The system's authorities, and those that are set for this registry alone.
 pub(crate) fn authorities(repository: &Repository) -> RootCerts {
     let mut certificates = rustls_native_certs::load_native_certs().certs;
-    let places = ["/etc/docker/certs.d", "/etc/containers/certs.d"].map(PathBuf::from);
-    for place in places.into_iter().chain(in_home(".config/containers/certs.d")) {
-        let files =
-            std::fs::read_dir(place.join(repository.host.as_str())).into_iter().flatten().flatten();
-        for path in files
-            .map(|file| file.path())
-            .filter(|path| path.extension().is_some_and(|it| it == "crt"))
-        {
-            certificates.extend(
-                rustls_native_certs::load_certs_from_paths(Some(Path::new(&path)), None).certs,
-            );
-        }
+    for path in certificate_files(repository, "crt") {
+        certificates.extend(rustls_native_certs::load_certs_from_paths(Some(&path), None).certs);
     }
     certificates.iter().map(|der| Certificate::from_der(der).to_owned()).into()
+}
+
+/// Ours to show, from a `.cert` file and the `.key` beside it.
+pub(crate) fn identity(repository: &Repository) -> Option<ClientCert> {
+    certificate_files(repository, "cert").find_map(|path| {
+        let key = PrivateKey::from_pem(&std::fs::read(path.with_extension("key")).ok()?).ok()?;
+        let chain = rustls_native_certs::load_certs_from_paths(Some(&path), None).certs;
+        let chain = Vec::from_iter(chain.iter().map(|der| Certificate::from_der(der).to_owned()));
+        Some(ClientCert::new_with_certs(&chain, key))
+    })
+}
+
+fn certificate_files(repository: &Repository, extension: &str) -> impl Iterator<Item = PathBuf> {
+    let places = ["/etc/docker/certs.d", "/etc/containers/certs.d"].map(PathBuf::from);
+    let places = places.into_iter().chain(in_home(".config/containers/certs.d"));
+    let files = places.flat_map(|place| std::fs::read_dir(place.join(repository.host.as_str())));
+    let paths = files.flatten().flatten().map(|file| file.path());
+    paths.filter(move |path| path.extension().is_some_and(|it| it == extension))
 }

@@ -35,6 +35,7 @@ impl Session {
         // Even a plain registry may send us on to a store that has TLS.
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(unladen_endpoint::tls::provider())
+            .client_cert(credentials::identity(repository))
             .root_certs(credentials::authorities(repository));
         let host = repository.host.host().trim_matches(['[', ']']);
         let is_local =
@@ -155,7 +156,7 @@ fn failure(error: ureq::Error) -> Error {
     let is_tls = error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>());
     let failure = Error::new(unladen_sys::reason(&error));
     match is_tls {
-        true => failure.way_out("put its authority in /etc/containers/certs.d/HOST/ca.crt, or write oci+http:// if it has no TLS"),
+        true => failure.way_out("put its authority in /etc/containers/certs.d/HOST/ca.crt and any client.cert and client.key beside that, or write oci+http:// if it has no TLS"),
         false => failure,
     }
 }
@@ -164,9 +165,13 @@ fn failure(error: ureq::Error) -> Error {
 pub(crate) fn accepted(response: Response<Body>) -> Result<Response<Body>> {
     match response.status() {
         status if status.is_success() => Ok(response),
-        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(Error::new(
+            format_args!("it answered {status}"),
+        )
+        .way_out("sign in with docker login or podman login, as root if unladen runs under sudo")),
+        status @ StatusCode::BAD_REQUEST => {
             Err(Error::new(format_args!("it answered {status}"))
-                .way_out("sign in with docker login or podman login"))
+                .way_out("if it has TLS, write oci://"))
         }
         status => Err(Error::new(format_args!("it answered {status}"))),
     }

@@ -41,7 +41,7 @@ pub use region::passed_through;
 pub use report::{Held, Report, ScratchUse};
 pub use root::real_places;
 pub use scratches::Scratches;
-pub use settings::{Role, Settings};
+pub use settings::{Role, Settings, temporary_places};
 
 /// Makes property tests repeatable.
 #[cfg(test)]

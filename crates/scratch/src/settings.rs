@@ -49,6 +49,13 @@ pub enum Role {
     Copy,
 }
 
+/// Where a set-up gets a private copy, which is no part of its layer.
+pub fn temporary_places(covers_root: bool) -> impl Iterator<Item = PathBuf> {
+    // Packages make lock files and directories in /run as they are installed.
+    let places = ["/tmp", "/dev/shm"].into_iter().chain(covers_root.then_some("/run"));
+    places.filter_map(|place| Path::new(place).canonicalize().ok())
+}
+
 impl Settings {
     /// The same scratch, for a set-up on top of the layers.
     pub fn for_setup(&self, caches: &[PathBuf], draft: Option<Rc<Draft>>) -> Self {
@@ -60,9 +67,7 @@ impl Settings {
                 scratch.store = Store::Default;
             }
         }
-        // Packages make lock files and directories in /run as they are installed.
-        let places = ["/tmp", "/dev/shm"].into_iter().chain(self.covers_root().then_some("/run"));
-        let places = places.filter_map(|place| Path::new(place).canonicalize().ok());
+        let places = temporary_places(self.covers_root());
         let is_writable = |place: &PathBuf| {
             self.scratch_of(place).is_some() || caches.iter().any(|cache| place.starts_with(cache))
         };

@@ -66,7 +66,14 @@ print("builder:" + crypt(b"secret", b"$2b$04$" + b"." * 22).decode())' >users
             sign_in .docker/config.json $address wrong
             expect 'with a wrong password' "$made" "$(builder --registry $url)"
             sign_in run/containers/auth.json $address secret
-            expect "with podman's" 'reused reused' "$(builder --registry $url)""#))
+            expect "with podman's" 'reused reused' "$(builder --registry $url)"
+            sign_in run/containers/auth.json $address/layers secret
+            expect 'for a part of the registry' 'reused reused' "$(builder --registry $url)"
+            registry '' 'tls: {{certificate: pki/server-cert.pem, key: pki/server-key.pem, clientcas: [pki/ca-cert.pem]}}'
+            ours=.config/containers/certs.d/$address; install -D pki/ca-cert.pem $ours/ca.crt
+            expect 'with no certificate of our own' "$made" "$(builder --registry oci://$address/layers)"
+            cp pki/client-cert.pem $ours/client.cert; cp pki/client-key.pem $ours/client.key
+            expect 'with one' 'reused reused' "$(builder --registry oci://$address/layers)""#))
             .says("certs.d")
             .says("401 Unauthorized; sign in");
     }

@@ -35,10 +35,12 @@ cases! {
     #[needs(Root, PYTHON, Tool("dpkg"))]
     fn compare_installs_nothing_on_the_host(sh: &Shell) {
         passes(sh, &format!(r#"{PACKAGE}
+            mkdir pids
             for prepare in '' '--prepare=touch /opt/prepared'; do
-                unladen compare --runs 2 ${{prepare:+"$prepare"}} --scratch / --setup "rm -rf /run/tiny; $install" --key 1 -- test -e /opt/tiny
+                unladen compare --runs 2 ${{prepare:+"$prepare"}} --scratch / --setup "$install; mkdir /tmp/download && {{ setsid sleep 60 & echo \$! >>$PWD/pids/all; }}" --setup-cache pids --key 1 -- test -e /opt/tiny
             done
-            expect 'the host' dpkg "$(ls /opt)""#));
+            expect 'the host' dpkg "$(ls /opt; ls /tmp; ls /run | grep tiny || :)"
+            for daemon in $(<pids/all); do await gone $daemon; done"#));
     }
 
     #[needs(Root, UserNamespaces)]

@@ -32,6 +32,20 @@ cases! {
     }
 
     #[needs(Root, PYTHON)]
+    fn a_base_outlasts_what_was_made_on_it_and_an_import_replaces_no_newer_layer(sh: &Shell) {
+        passes(sh, r#"use() { outcomes --scratch s --setup 'head -c 3M /dev/urandom >s/base' --key 1 --setup 'head -c 2M /dev/zero >s/top' --key 1 "$@" -- cp s/base seen; }
+            use >/dev/null
+            expect 'a time with no unit' 125 "$(status unladen layers prune --unused-for 7)"
+            unladen layers prune --size 4M >/dev/null
+            expect 'after pruning' 'reused no layer has its key' "$(use)"
+            unladen layers export --all old
+            use --max-age 0 >/dev/null; mv seen newer
+            unladen layers import old >/dev/null
+            expect 'after an import' 'reused reused' "$(use)"
+            cmp seen newer"#);
+    }
+
+    #[needs(Root, PYTHON)]
     fn a_store_that_others_could_write_or_that_is_not_ours_is_refused(sh: &Shell) {
         passes(sh, r#"refused() { expect "$1" 125 "$(status unladen run --layers $1 --scratch s --setup : --key 1 -- echo started)"; }
             mkdir -m 777 open; mkdir -m 1777 sticky; mkdir theirs group fine files; chown 7 theirs; chgrp 7 group; chmod g+w group
@@ -82,7 +96,9 @@ cases! {
             done; done; busybox ls /etc/passwd; test ! -e /etc/a'
             expect 'what the jobs see, and the real file' 'a b a b a b a b /etc/passwd' \
                 "$(docker run --rm --network none -w /tmp --cap-add SYS_ADMIN --security-opt apparmor=unconfined --tmpfs /var/tmp $image -- sh -ec "$job" 2>said)"
-            expect 'the second runs' 2 "$(grep -c reused said)""#,
+            expect 'the second runs' 2 "$(grep -c reused said)"
+            docker run --rm --network none -w /tmp --cap-add SYS_ADMIN --security-opt apparmor=unconfined --tmpfs /var/tmp $image -- \
+                unladen compare --runs 1 --layers /layers --scratch /,store=memory --setup 'echo a >/etc/a' --key 1 -- test -e /etc/a"#,
             crate::docker::IMAGE
         ));
     }

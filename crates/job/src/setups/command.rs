@@ -86,9 +86,13 @@ impl Commands<'_> {
             }
             None => {
                 let failure = format!("{what} failed ({status}), so the job did not start");
+                let left_out = match self.scratch.covers_root() {
+                    true => " (which leaves out homes and the working directory)",
+                    false => "",
+                };
                 Err(Error::new(failure).way_out(format_args!(
-                    "if it was refused a write: it can write only to the scratch, /tmp and each \
-                     --setup-cache{as_user}"
+                    "if it was refused a write: it can write only to the scratch{left_out}, /tmp and \
+                     each --setup-cache{as_user}"
                 )))
             }
         }

@@ -79,8 +79,10 @@ pub(crate) fn provide(settings: &Settings, launcher: Launcher) -> Result<Provide
     for (number, setup) in (1..).zip(&settings.setups) {
         provider.provide(number, setup)?;
     }
+    // The base last, so that a layer is pruned before the one that it is useless without.
+    provider.provided.scratch.layers.iter().rev().for_each(|layer| layer.note_use());
     if settings.layering.push && provider.registry.is_none() {
-        provider.notice("nothing is pushed, since the registry cannot be reached".into());
+        provider.notice("nothing is pushed, since the registry cannot be used".into());
     }
     let Provider { store, registry, unshared, mut provided, .. } = provider;
     if let Some(registry) = registry.filter(|_| settings.layering.push) {
@@ -183,7 +185,6 @@ impl Provider<'_> {
             reason = Some(miss.to_string());
             self.make(number, setup, &wanted, origin, &mut piped)?
         };
-        layer.note_use();
         if reason.is_none() {
             let source = if pulled { " from the registry" } else { "" };
             let seconds = layer.manifest.seconds;

@@ -188,6 +188,7 @@ impl Trial {
         }
         if side == Side::Baseline {
             job = with_setups(&self.plan, &job);
+            baseline.scratch = unladen_job::temporary_places(&self.plan);
         }
         baseline.keeps_environment = self.plan.keeps_environment;
         let alternative = self
