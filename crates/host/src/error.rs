@@ -25,11 +25,22 @@ impl Error {
 
     /// Says why `program` could not be executed, with the status that a shell would give.
     pub fn cannot_execute(program: &std::ffi::OsStr, cause: &std::io::Error) -> Self {
-        let (status, way_out) = match cause.kind() {
-            std::io::ErrorKind::NotFound => (127, "check its name, PATH and any #! line"),
-            _ => (126, "check that it is an executable file"),
+        let whole = program.to_string_lossy();
+        // What follows is an argument or a variable's value, and may be a secret.
+        let start =
+            whole.split_once([' ', '=']).map(|(start, _)| start).filter(|it| !it.contains('/'));
+        let (status, name, way_out) = match (cause.kind(), start) {
+            (std::io::ErrorKind::NotFound, Some(start)) => (
+                127,
+                format!("{start}…"),
+                "that is one word, so put sh -c before a line, or env before a variable",
+            ),
+            (std::io::ErrorKind::NotFound, None) => {
+                (127, whole.to_string(), "check its name, PATH and any #! line")
+            }
+            _ => (126, whole.to_string(), "check that it is an executable file"),
         };
-        let message = format!("cannot run {}: {}; {way_out}", program.display(), reason(cause));
+        let message = format!("cannot run {name}: {}; {way_out}", reason(cause));
         Self { message, status }
     }
 

@@ -128,10 +128,11 @@ pub(crate) enum State {
 pub(crate) enum Wait {
     Sleep,
     Network,
-    /// For a process that is no part of the job, or for a terminal or a lock.
+    /// For a process that is no part of the job, or for a terminal.
     Outside {
         daemon: Option<String>,
     },
+    Lock,
     /// For the job itself, with a timeout; or a sleep in a thread that is not the first.
     Timer,
     /// For a client or a signal, as an idle server does.

@@ -64,6 +64,9 @@ const SUBCOMMANDS: [&str; 48] = [
 /// Stands for the words that are left out, and stops a shell that is given the line as it is.
 const ARGUMENTS: &str = r#""${ARGUMENTS?}""#;
 
+/// Names that programs give themselves, and that advice depends on.
+const KNOWN_TITLES: [&str; 3] = ["npm", "pnpm", "yarn"];
+
 const LONGEST_NAME: usize = 255;
 const LONGEST_LINE: usize = 1000;
 
@@ -113,18 +116,35 @@ impl Program {
         };
         let script = script_position(&borrowed, task_name).filter(is_script);
         let called = borrowed.first().map(|word| base_name(word)).unwrap_or_default();
+        // BusyBox starts its applets as /proc/self/exe.
+        let is_applet = task_name == b"exe" || path == b"/proc/self/exe";
         let name = match script {
             Some(script) => base_name(&words[script]),
-            // BusyBox starts its applets as /proc/self/exe.
-            None if task_name == b"exe" && !has_title && !called.is_empty() => called,
+            None if is_applet && !has_title && !called.is_empty() => called,
             None if is_named_for(file) => file,
             None if is_named_for(called) => called,
             None => task_name.split(|&byte| byte == b' ').next().unwrap_or_default(),
         };
         let name = shown_name(name);
         // Otherwise it was read too late, and could be anything.
-        let path = if is_named_for(file) { path } else { Vec::new() };
+        let path = if is_named_for(file) || is_applet { path } else { Vec::new() };
         Self { name, path, words, script, is_cut_short: false, directory: None, chroot: None }
+    }
+
+    /// Whether its name is one that it gave itself, which may hold anything, and that no program has.
+    pub fn has_made_up_name(&self, is_file: impl Fn(&[u8]) -> bool) -> bool {
+        let is_installed =
+            |directory: &&str| is_file(format!("{directory}/{}", self.name).as_bytes());
+        self.path.is_empty()
+            && self.script.is_none()
+            && !KNOWN_TITLES.contains(&&*self.name)
+            && !["/usr/bin", "/usr/local/bin", "/usr/sbin", "/bin"].iter().any(is_installed)
+    }
+
+    /// Named for the file that it runs.
+    pub fn renamed(self, file: &[u8]) -> Self {
+        let file = file.strip_suffix(b" (deleted)").unwrap_or(file);
+        Self { name: shown_name(base_name(file)), ..self }
     }
 
     /// One that ended before more could be read.
@@ -186,6 +206,12 @@ impl Program {
                 || (self.script == Some(position + 1) && word == b"-m")
                 || is_subcommand(word)
         };
+        // A program can put a title in place of its first word.
+        if self.script.is_none()
+            && self.words.first().is_some_and(|word| shown_name(base_name(word)) != self.name)
+        {
+            return format!("{} {ARGUMENTS}", shell::quote(self.name.as_bytes()));
+        }
         let safe = self.words.iter().enumerate().take_while(is_safe).count();
         let line = shell::line(&self.words[..safe]);
         if safe < self.words.len() { format!("{line} {ARGUMENTS}") } else { line }

@@ -107,7 +107,12 @@ impl Scale {
         const STOPS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
         signal::make_children_waitable();
         let sources = Sources::open(self.source)?;
-        let notices = sources.notices.clone();
+        let mut notices = sources.notices.clone();
+        if let Running::Container(_) = running {
+            notices.push(
+                "a fix with unladen run is for inside the container, around its command".into(),
+            );
+        }
         let found = sources.find(running)?;
         signal::block(&STOPS);
         let stops = signal::Queue::of(&STOPS).context("cannot wait for Ctrl-C")?;

@@ -56,6 +56,17 @@ cases! {
         assert_eq!(sh.json("by-group")["time"][0]["program"], "sleep");
     }
 
+    #[needs(Tool("perl"))]
+    fn a_title_that_a_program_gives_itself_is_not_recorded(sh: &Shell) {
+        sh.passes(
+            r#"perl -e '$0 = "up:$ARGV[0]"; sleep 20' hunter2 &
+            await grep -q ^up: /proc/$!/comm
+            unladen weigh --pid $! --duration 0.3s --json report --html page --trace trace 2>said; kill $!
+            expect 'the secret' 1 "$(status grep -l hunter2 report page trace said)""#,
+        );
+        assert_eq!(sh.json("report")["time"][0]["program"], "perl");
+    }
+
     #[needs(Root, Docker, Tool("busybox"))]
     fn docker_run_is_followed_into_its_container(sh: &Shell) {
         sh.passes(&format!(

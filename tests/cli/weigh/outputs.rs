@@ -139,4 +139,13 @@ END
             expect 'nothing overflows' true "$({BROWSE} 'document.body.scrollWidth <= innerWidth')""##
         ));
     }
+
+    fn a_line_that_was_given_as_one_word_is_not_repeated(sh: &Shell) {
+        sh.passes(
+            r#"for word in 'curl -u ci:hunter2' TOKEN=hunter2; do
+                expect "$word" '127 1' "$(status unladen weigh -- "$word" 2>said; status grep hunter2 said)"
+            done; cat said >&2"#,
+        )
+        .says("put sh -c before a line");
+    }
 }

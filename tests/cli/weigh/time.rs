@@ -98,6 +98,11 @@ cases! {
             .says("set-up 1 runs");
     }
 
+    fn a_shells_wait_for_its_own_substitutions_is_not_outside(sh: &Shell) {
+        sh.passes("unladen weigh --json report -- bash -c 'for i in {1..2000}; do x=$(echo $i); done'");
+        assert!(time(sh, "outside", "bash") < sh.json("report")["seconds"].as_f64().unwrap() / 20.0, "{:#}", sh.json("report"));
+    }
+
     #[needs(Root)]
     fn a_sleep_on_a_scratch_is_the_jobs_and_not_unladens(sh: &Shell) {
         sh.passes("mkdir s; unladen weigh --json report -- unladen run --scratch s,store=memory -- sleep 1

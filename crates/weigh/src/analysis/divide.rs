@@ -34,12 +34,13 @@ pub(super) fn chief_waiter(
         let (tier, preference, kind) = match wait {
             Wait::Sleep => (2, 3, TimeKind::Sleep),
             Wait::Network => (2, 2, TimeKind::Network),
-            Wait::Outside { .. } => (2, 1, TimeKind::Outside),
+            Wait::Outside { .. } | Wait::Lock => (2, 1, TimeKind::Outside),
             Wait::Unknown => (2, 0, TimeKind::Unexplained),
             Wait::Timer => (1, 0, TimeKind::Sleep),
             Wait::Idle => (0, 0, TimeKind::Outside),
         };
-        let is_awaited = matches!(wait, Wait::Network | Wait::Outside { daemon: Some(_) });
+        let is_awaited =
+            matches!(wait, Wait::Network | Wait::Lock | Wait::Outside { daemon: Some(_) });
         let tier = tier + u8::from(is_awaited && since + SETTLING_SECONDS >= busy_until);
         Some(((tier, since.to_bits(), preference, thread.thread), (thread, kind)))
     });

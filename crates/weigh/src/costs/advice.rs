@@ -246,7 +246,16 @@ impl Advice {
 fn value_after<'a>(word: &'a [u8], option: &str) -> Option<&'a [u8]> {
     match (option.as_bytes(), word) {
         (&[b'-', letter], [b'-', letters @ ..]) if !letters.starts_with(b"-") => {
-            Some(&letters[letters.iter().position(|&one| one == letter)? + 1..])
+            let position = letters.iter().position(|&one| one == letter)?;
+            let rest = &letters[position + 1..];
+            // Otherwise the letter is in another option's value, as in `-Cobj`.
+            let is_option = position == 0
+                || if rest.is_empty() {
+                    position <= 2
+                } else {
+                    rest.iter().all(u8::is_ascii_digit) || letters.len() <= 3
+                };
+            is_option.then_some(rest)
         }
         (option, _) => word.strip_prefix(option),
     }

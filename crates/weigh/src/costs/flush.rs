@@ -208,7 +208,10 @@ fn finding(
         if flusher.in_mappings + flusher.in_writes > flusher.wall * TOLERABLE_REST {
             scratch.store = Store::Memory;
         }
-        job.under(&Plan { scratch: vec![scratch], ..Plan::default() })
+        // The job's results are surely there, so the line must not run as it is.
+        let keep =
+            if job.directory.starts_with(&directory) { r#" --keep "${RESULT?}""# } else { "" };
+        job.under_with(&Plan { scratch: vec![scratch], ..Plan::default() }, keep)
     };
     let is_enough = deferred.is_some()
         && flusher.deferrable + flusher.in_filesystems >= flusher.wall * (1.0 - TOLERABLE_REST);

@@ -18,6 +18,10 @@ pub(crate) trait Host {
     fn lasting_directory(&self, directory: &Path) -> Option<PathBuf>;
     /// A regular one, now that the job has ended.
     fn has_file(&self, path: &Path) -> bool;
+    /// Whether it was there before the job.
+    fn had_file(&self, path: &Path) -> bool {
+        self.has_file(path) && self.lasting_directory(path).as_deref() == Some(path)
+    }
     fn has_user_namespaces(&self) -> bool;
     fn has_native_rootwrap(&self) -> bool;
 }
@@ -65,13 +69,19 @@ impl Job<'_> {
 
     /// The command line that runs this job under `plan`, if the host allows that.
     pub fn under(&self, plan: &Plan) -> Option<String> {
+        self.under_with(plan, "")
+    }
+
+    /// The same, with `more` for a shell after its options.
+    pub fn under_with(&self, plan: &Plan, more: &str) -> Option<String> {
         let plan = Plan { user: self.user.map(String::from), ..plan.clone() };
         let flags = plan.to_flags();
         let flags = flags.iter().map(|flag| match flag.as_bytes() {
             flag if flag.starts_with(b"--short-sweeps") => shell::quote(flag),
             flag => shell::line(flag.splitn(2, |&byte| byte == b'=')),
         });
-        let line = format!("unladen run {} -- {}", flags.collect::<Vec<_>>().join(" "), self.line);
+        let line =
+            format!("unladen run {}{more} -- {}", flags.collect::<Vec<_>>().join(" "), self.line);
         self.host.allows(&plan).then_some(line)
     }
 }

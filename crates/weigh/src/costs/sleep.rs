@@ -3,11 +3,16 @@
 use super::Cost;
 use super::job::Job;
 use crate::analysis::{Follower, Slice};
+use crate::event::State;
 use crate::finding::Finding;
 use crate::tally::Tally;
 use crate::time::TimeKind;
 
 const KIND: &str = "sleep";
+
+/// So many sleeps, each as brief as this, are a poll that is as quick as its fix would be.
+const FEWEST_POLLS: u64 = 5;
+const POLL_SECONDS: f64 = 0.12;
 
 #[derive(Default)]
 pub(super) struct Sleeps(Tally<Sleeper>);
@@ -17,6 +22,9 @@ struct Sleeper {
     seconds: f64,
     /// The program that first started it.
     caller: Option<String>,
+    sleeps: u64,
+    /// When the latest of those began.
+    since: f64,
 }
 
 impl Follower for Sleeps {
@@ -24,6 +32,12 @@ impl Follower for Sleeps {
         if slice.kind == TimeKind::Sleep {
             let sleeper = self.0.of(slice.image.name());
             sleeper.seconds += slice.seconds;
+            if let State::Waiting { since, .. } = slice.thread.state
+                && since > sleeper.since
+            {
+                sleeper.sleeps += 1;
+                sleeper.since = since;
+            }
             if sleeper.caller.is_none() {
                 sleeper.caller = slice.image.parent.as_ref().map(|parent| parent.name().into());
             }
@@ -33,8 +47,15 @@ impl Follower for Sleeps {
 
 impl Cost for Sleeps {
     fn findings(self: Box<Self>, job: &Job<'_>) -> Vec<Finding> {
-        let finding = |(program, Sleeper { seconds, caller }): (String, Sleeper)| {
+        let finding = |(program, Sleeper { seconds, caller, sleeps, .. }): (String, Sleeper)| {
             let caller = caller.map(|caller| format!(", started by {caller}")).unwrap_or_default();
+            if sleeps >= FEWEST_POLLS && seconds <= sleeps as f64 * POLL_SECONDS {
+                return Finding {
+                    evidence: format!("sleeps briefly, again and again{caller}"),
+                    advice: "if it is polling, this is the time of what it waits for".into(),
+                    ..job.finding(KIND, program, None, seconds)
+                };
+            }
             Finding {
                 evidence: format!("sleeps while nothing else runs{caller}"),
                 remedy: Some(if program == "sleep" { "until CHECK; do sleep 0.05; done" } else { "shorten the sleep, or end it early" }.into()),

@@ -1,8 +1,8 @@
 //! Each kind of cost, on made-up jobs.
 
 use crate::event::{
-    Action, CALL_PERIOD, DescriptorTable, Manner, Observation, OpenFiles, Reach, Sample, Usage,
-    Wait,
+    Action, CALL_PERIOD, DescriptorTable, Flush, Manner, Observation, OpenFiles, Reach, Sample,
+    State, Usage, Wait,
 };
 use crate::story::*;
 
@@ -45,22 +45,27 @@ fn going_through_open_descriptors_is_no_sweep() {
 #[test]
 fn without_calls_a_sweep_is_system_time_with_nothing_to_show_at_a_high_limit() {
     let found = "tool 1 saves 0.99: unladen run --nofile auto -- ./job";
-    for (soft_limit, reads, is_in_kernel, expected) in [
-        (1 << 20, 0, true, vec![found]),
-        (1024, 0, true, vec![]),
-        (1 << 20, 1, true, vec![]),
-        (1 << 20, 0, false, vec![]),
+    let guessed = "tool 1: unladen run --nofile auto -- ./job";
+    for (soft_limit, reads, is_in_kernel, is_fork, expected) in [
+        (1 << 20, 0, true, true, vec![found]),
+        (1 << 20, 0, true, false, vec![guessed]),
+        (100_000, 0, true, true, vec![guessed]),
+        (1024, 0, true, true, vec![]),
+        (1 << 20, 1, true, true, vec![]),
+        (1 << 20, 0, false, true, vec![]),
     ] {
         let mut story = Story::of("tool");
         story.is_exact = false;
         for tick in 0..100 {
             let (system_ticks, user_ticks) = if is_in_kernel { (tick, 0) } else { (0, tick) };
-            let usage = Usage { system_ticks, user_ticks, ..Usage::default() };
+            let usage = Usage { system_ticks, user_ticks, is_fork, ..Usage::default() };
             let files =
                 Some(OpenFiles { soft_limit, transfers: reads * tick, ..OpenFiles::default() });
             story.spend(0.01, &[Observation { usage, files, ..running(1) }]);
         }
-        assert_eq!(story.end().of("sweep"), expected);
+        let told = story.end();
+        assert_eq!(told.of("sweep"), expected);
+        assert_eq!(told.run.is_some(), expected == [found]);
     }
 }
 
@@ -82,6 +87,34 @@ fn a_flush_gets_the_mildest_cure_that_works_and_the_plan_never_loses_data() {
         assert_eq!(told.of("flush"), [format!("db 1 saves 1: {remedy}")]);
         assert_eq!(told.run.as_deref(), run);
     }
+}
+
+#[test]
+fn a_scratch_on_the_jobs_own_directory_asks_what_to_keep() {
+    let mut story = Story::of("db");
+    let flush = Flush { manner: Manner::Write, directory: Some("/w".into()), ..Flush::default() };
+    story.spend(1.0, &[thread(1, State::Flushing(flush))]);
+    assert_eq!(
+        story.end().of("flush"),
+        [r#"db 1 saves 1: unladen run --scratch /w,store=memory --keep "${RESULT?}" -- ./job"#]
+    );
+}
+
+#[test]
+fn brief_sleeps_are_a_poll_that_no_fix_shortens() {
+    let mut story = Story::of("sleep 0.05");
+    for nap in 0..20 {
+        story.spend(0.05, &[waiting(1, Wait::Sleep, f64::from(nap) * 0.05)]);
+    }
+    assert_eq!(story.end().of("sleep"), ["sleep 1"]);
+}
+
+#[test]
+fn a_wait_for_a_lock_is_no_sleep_of_the_parent_that_polls_for_it() {
+    let mut story = Story::of("python3");
+    let flock = story.spawn(1, "flock");
+    story.spend(1.0, &[waiting(flock, Wait::Lock, 0.0), waiting(1, Wait::Sleep, 0.5)]);
+    assert_eq!(story.end().time(crate::time::TimeKind::Outside, "flock"), 1.0);
 }
 
 #[test]
@@ -320,6 +353,9 @@ fn idle_cores_claim_a_saving_only_where_an_option_fills_them() {
         ("make", 8, cured),
         ("make -j 1", 8, cured),
         ("make -sj2", 8, "cc 4"),
+        ("make -sj", 8, "cc 4"),
+        ("make -fproject.mk", 8, cured),
+        ("make -Cobj", 8, cured),
         ("make", 1, "cc 4"),
         ("sh", 8, "cc 4"),
     ] {

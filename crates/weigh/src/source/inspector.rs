@@ -108,7 +108,12 @@ impl Inspector {
                 .is_ok()
         };
         let chroot = self.link(process, "root").ok().filter(|root| root.parent().is_some());
-        let program = Program::new(&stat.name, path.unwrap_or_default(), words, is_file);
+        let mut program = Program::new(&stat.name, path.unwrap_or_default(), words, is_file);
+        if program.has_made_up_name(is_file)
+            && let Ok(file) = self.link(process, "exe")
+        {
+            program = program.renamed(file.as_os_str().as_bytes());
+        }
         Some(Program {
             is_cut_short: line.len() as u64 == MOST_COMMAND_BYTES,
             directory,

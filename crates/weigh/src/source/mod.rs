@@ -40,6 +40,7 @@ use self::perf::Perf;
 use self::sampler::Sampler;
 pub use self::target::Running;
 use self::target::Target;
+use self::thread::Stat;
 use self::tree::Tree;
 use crate::event::{CallCost, Event, Sample, What};
 use crate::program::Program;
@@ -312,7 +313,14 @@ impl Watcher {
             _ => self.target.members(&self.tree.inspector.access),
         };
         if let Some(containers) = &mut self.containers {
-            strangers.extend(containers.search(&self.tree, &mut self.sampler, now));
+            let found = containers.search(&self.tree, &mut self.sampler, now);
+            // One that is no longer runc has begun its work unwatched.
+            let is_runc = |&id: &i32| {
+                Stat::of(&self.tree.inspector.access, id)
+                    .is_some_and(|stat| stat.name.starts_with(b"runc"))
+            };
+            self.tree.has_gaps |= !found.iter().all(is_runc);
+            strangers.extend(found);
         }
         let sample = self.sampler.take(&mut self.tree, now, strangers);
         if !self.has_ended() {

@@ -7,7 +7,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 use rustix::process::Pid;
 
 use super::inspector::Inspector;
-use super::thread::Stat;
+use super::thread::{Stat, children_of};
 use crate::event::Wait;
 
 const MOST_REMEMBERED: usize = 4096;
@@ -20,7 +20,13 @@ const TCP_LISTEN: u8 = 10;
 ///
 /// An answer of `None` is that the other end is the job's own.
 #[derive(Default)]
-pub(super) struct Peers(HashMap<(PathBuf, bool), Option<Wait>>);
+pub(super) struct Peers {
+    known: HashMap<(PathBuf, bool), Option<Wait>>,
+    /// An answer held only for that instant, and is not remembered. The asker clears this.
+    pub was_unsure: bool,
+}
+
+struct Unsure(Option<Wait>);
 
 /// One end, and the processes of the job.
 #[derive(Clone, Copy)]
@@ -37,36 +43,55 @@ impl Peers {
         self.remembered((link.clone(), writes), || {
             let is_other_end = |task, number| end.inspector.is_writable(task, number) != writes;
             match holder(end.inspector, end.job, &link, is_other_end) {
-                Search::NotFound if link.is_relative() => Some(Wait::Outside { daemon: None }),
                 // A named pipe is often open both ways, as make's job server is.
-                Search::NotFound => Some(Wait::Idle),
-                Search::Found(_) | Search::Incomplete => None,
+                Search::NotFound if link.is_absolute() => Ok(Some(Wait::Idle)),
+                Search::NotFound if may_have_missed_holder(end, &link) => Err(Unsure(None)),
+                Search::NotFound => Ok(Some(Wait::Outside { daemon: None })),
+                Search::Found(_) | Search::Incomplete => Ok(None),
             }
         })
     }
 
     pub fn of_socket(&mut self, end: End<'_>, inode: u64) -> Option<Wait> {
         self.remembered((socket_link(inode), false), || {
-            match &*end.inspector.protocol(end.task, end.descriptor) {
+            Ok(match &*end.inspector.protocol(end.task, end.descriptor) {
                 "NETLINK" => Some(Wait::Idle),
-                unix if unix.starts_with("UNIX") => of_unix_socket(end, inode),
+                unix if unix.starts_with("UNIX") => of_unix_socket(end, inode)?,
                 "TCP" | "TCPv6" => of_internet_socket(end, inode, "tcp"),
                 "UDP" | "UDPv6" => of_internet_socket(end, inode, "udp"),
                 _ => Some(Wait::Network),
-            }
+            })
         })
     }
 
     fn remembered(
         &mut self,
         key: (PathBuf, bool),
-        find: impl FnOnce() -> Option<Wait>,
+        find: impl FnOnce() -> Result<Option<Wait>, Unsure>,
     ) -> Option<Wait> {
-        if self.0.len() >= MOST_REMEMBERED {
-            self.0.clear();
+        if self.known.len() >= MOST_REMEMBERED {
+            self.known.clear();
         }
-        self.0.entry(key).or_insert_with(find).clone()
+        match self.known.get(&key).cloned().map_or_else(find, Ok) {
+            Ok(wait) => self.known.entry(key).or_insert(wait).clone(),
+            Err(Unsure(wait)) => {
+                self.was_unsure = true;
+                wait
+            }
+        }
     }
+}
+
+/// As with a shell's `$(...)`, whose child is not known yet, is ending, or has ended and woken the shell.
+fn may_have_missed_holder(End { inspector, job, task, descriptor }: End<'_>, link: &Path) -> bool {
+    let stat = |id| Stat::of(&inspector.access, id);
+    let is_in_passing = |&child: &i32| {
+        stat(child)
+            .is_none_or(|stat| !stat.is_dead() && (stat.is_exiting() || !job.contains(&child)))
+    };
+    children_of(&inspector.access, task.as_raw_pid()).iter().any(is_in_passing)
+        || stat(task.as_raw_pid()).is_none_or(|stat| stat.state != 'S')
+        || !inspector.link(task, &format!("fd/{descriptor}")).is_ok_and(|now| now == link)
 }
 
 fn socket_link(inode: u64) -> PathBuf {
@@ -109,18 +134,18 @@ fn holder(
     outcome
 }
 
-fn of_unix_socket(end: End<'_>, inode: u64) -> Option<Wait> {
+fn of_unix_socket(end: End<'_>, inode: u64) -> Result<Option<Wait>, Unsure> {
     // We cannot ask about another network namespace, where most sockets are the job's own.
-    let socket = describe_unix_socket(inode)?;
+    let Some(socket) = describe_unix_socket(inode) else { return Ok(None) };
     let peer = match socket.peer {
-        None if socket.state == TCP_LISTEN || socket.name.is_some() => return Some(Wait::Idle),
+        None if socket.state == TCP_LISTEN || socket.name.is_some() => return Ok(Some(Wait::Idle)),
         // It has not been accepted yet.
-        None | Some(0) => return Some(Wait::Outside { daemon: None }),
+        None | Some(0) => return Err(Unsure(Some(Wait::Outside { daemon: None }))),
         Some(peer) => peer,
     };
     let link = socket_link(peer);
     if let Search::Found(_) = holder(end.inspector, end.job, &link, |_, _| true) {
-        return None;
+        return Ok(None);
     }
     let everyone = end.inspector.access.procfs().process_ids().unwrap_or_default();
     let everyone: Vec<_> = everyone.into_iter().map(|id| id as i32).collect();
@@ -132,7 +157,7 @@ fn of_unix_socket(end: End<'_>, inode: u64) -> Option<Wait> {
         // Another user's daemon still goes by the name of its socket.
         _ => describe_unix_socket(peer).and_then(|peer| peer.name),
     };
-    Some(Wait::Outside { daemon })
+    Ok(Some(Wait::Outside { daemon }))
 }
 
 #[derive(Debug, Default, PartialEq)]

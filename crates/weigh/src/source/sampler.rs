@@ -16,6 +16,7 @@ use crate::event::{Observation, ProcessId, Sample, State, Wait};
 
 /// Each round finds the children of the processes that the one before found.
 const MOST_ROUNDS: usize = 32;
+const MOST_RETRIES: usize = 4;
 /// Beyond this many threads, those that have long been still are looked at less closely.
 const MANY_THREADS: usize = 100;
 const MOST_KEPT_FILES: usize = 6600;
@@ -73,18 +74,24 @@ impl Sampler {
         let interval = now - std::mem::replace(&mut self.last_time, now);
         let mut has_changed = false;
         let ready_on_host = self.ready_on_host(tree);
-        for _ in 0..MOST_ROUNDS {
+        for round in 0..MOST_ROUNDS {
             // First, since a stranger may be one whose fork is recorded.
             tree.drain();
             strangers.drain(..).for_each(|id| tree.adopt(id));
             let unseen =
                 tree.processes.iter().filter(|(_, process)| process.sampled != self.number);
             let unseen = Vec::from_iter(unseen.map(|(id, _)| *id));
+            let has_looked = !unseen.is_empty();
             for id in unseen {
                 has_changed |= self.visit(tree, id, interval, &mut sample, &mut strangers);
             }
             strangers.retain(|id| !tree.processes.contains_key(id));
-            if strangers.is_empty() {
+            // In a storm, the process that has the work may have been born since the drain.
+            let may_have_missed = has_looked
+                && sample.threads.is_empty()
+                && tree.perf.is_some()
+                && round < MOST_RETRIES;
+            if strangers.is_empty() && !may_have_missed {
                 break;
             }
         }
@@ -207,6 +214,9 @@ impl Sampler {
                     }
                     wait => wait,
                 };
+                if std::mem::take(&mut waits.peers.was_unsure) {
+                    thread.wait = None;
+                }
                 let state = wait.map(|wait| State::Waiting { wait, since: thread.last_ran });
                 waiters.extend(state.map(|state| observation(id, thread, state)));
             }

@@ -211,9 +211,11 @@ impl Tree {
         };
         let stat = Stat::of(&self.inspector.access, id);
         let known = self.processes.get_mut(&id);
-        // If perf follows it, another name means another exec, which has a record of its own.
-        let is_same =
-            |(stat, known): &(Stat, &mut Process)| stat.name == *task_name || known.followed == 0;
+        // If perf follows it, another name means another exec, which has a record of its own. But a
+        // BusyBox applet starts as `exe`, and names itself at once.
+        let is_same = |(stat, known): &(Stat, &mut Process)| {
+            stat.name == *task_name || known.followed == 0 || task_name == b"exe"
+        };
         if let Some(((stat, known), process)) =
             stat.zip(known).filter(is_same).zip(Pid::from_raw(id))
         {

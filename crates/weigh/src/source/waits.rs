@@ -113,7 +113,7 @@ impl Waits<'_> {
         let (descriptors, has_timeout) = match purpose {
             Purpose::Sleep => return sleep,
             Purpose::Idle => return Some(Wait::Idle),
-            Purpose::Lock => return Some(Wait::Outside { daemon: None }),
+            Purpose::Lock => return Some(Wait::Lock),
             Purpose::Job { has_timeout } => return has_timeout.then_some(Wait::Timer),
             Purpose::Read { descriptor } | Purpose::Write { descriptor } => {
                 (vec![descriptor], false)
@@ -169,7 +169,8 @@ impl Waits<'_> {
         match () {
             () if is_in(&["nanosleep"]) => sleep,
             () if is_in(&NETWORK_FUNCTIONS) => Some(Wait::Network),
-            () if is_in(&["unix_stream", "lock"]) => Some(Wait::Outside { daemon: None }),
+            () if is_in(&["lock"]) => Some(Wait::Lock),
+            () if is_in(&["unix_stream"]) => Some(Wait::Outside { daemon: None }),
             () if is_in(&["sigsuspend", "accept", "wait_for_partner"]) => Some(Wait::Idle),
             () if is_in(&JOB_FUNCTIONS) || !thread.children(&self.inspector.access).is_empty() => {
                 None

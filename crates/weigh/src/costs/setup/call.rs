@@ -175,7 +175,7 @@ impl Call {
             .filter(|(reader, _)| [&self.program.name, &label].iter().any(|it| it == reader));
         let implied =
             implied.flat_map(|(_, files)| *files).map(|file| self.directory(job).join(file));
-        let implied = implied.filter(|path| job.host.has_file(path));
+        let implied = implied.filter(|path| job.host.had_file(path));
         let named = self.program.arguments().iter().filter_map(|word| {
             let value = value_of(word);
             let is_like_file = FILE_ENDINGS.iter().any(|ending| value.ends_with(ending.as_bytes()));

@@ -71,8 +71,8 @@ fn root_of(path: &str) -> Option<PathBuf> {
 /// Beneath one program.
 const MOST_CALLS: usize = 200;
 
-const NOTE: &str = "move the installing out of the job, and remove what it has installed; the key must \
-                    name each file that it reads, and --command-lines fills in the rest";
+const NOTE: &str = "move the installing here from the job, with the variables that it needs, and remove what \
+                    it has installed; the key must name each file that it reads; --command-lines gives its words";
 
 #[derive(Default)]
 pub(super) struct Setups {

@@ -22,7 +22,7 @@ const MOST_TURNS: f64 = 2000.0;
 /// A loop of calls with a handler for one of these is more likely a storm of signals.
 const STORM_SIGNALS: u64 =
     1 << (libc::SIGUSR1 - 1) | 1 << (libc::SIGUSR2 - 1) | 1 << (libc::SIGALRM - 1);
-/// Longer than this many sweeps would take, with such a handler.
+/// The most that a sweep takes for each descriptor.
 const SLOWEST_SWEEP: f64 = 2e-6;
 
 /// A stretch in which a process has run with nothing to show.
@@ -66,6 +66,12 @@ impl Quiet {
             self.wall_seconds += slice.seconds;
         }
         carries_on
+    }
+
+    /// Whether a sweep is the likely cause, and not merely one. A loop of `stat` looks the same.
+    pub fn is_telling(&self) -> bool {
+        let is_one_sweep_long = self.seconds <= self.limit as f64 * SLOWEST_SWEEP;
+        (self.latest.is_fork && is_one_sweep_long) || self.limit > HUGE_LIMIT
     }
 
     pub fn is_sweep(&self) -> bool {

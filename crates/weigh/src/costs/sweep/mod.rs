@@ -39,6 +39,8 @@ enum Bound {
     Fixed,
     /// The sweep itself is only inferred.
     Inferred,
+    /// And could as well be another loop of cheap calls.
+    Guessed,
 }
 
 #[derive(Default)]
@@ -107,7 +109,9 @@ impl Sweeps {
 
     fn end_quiet(&mut self, image: &Image, quiet: &Quiet) {
         if quiet.is_sweep() {
-            let total = self.total(image, Bound::Inferred, "", quiet.limit);
+            let is_likely = quiet.is_telling() || KNOWN_SWEEPERS.contains(&image.name());
+            let bound = if is_likely { Bound::Inferred } else { Bound::Guessed };
+            let total = self.total(image, bound, "", quiet.limit);
             total.seconds += quiet.seconds;
             total.wall_seconds += quiet.wall_seconds;
         }
@@ -199,8 +203,8 @@ impl Cost for Sweeps {
         let mut findings = Vec::new();
         for (program, mut totals) in self.programs {
             // Where the calls themselves were seen there is no need to guess.
-            if job.is_exact || totals.len() > 1 {
-                totals.remove(&Bound::Inferred);
+            if job.is_exact || totals.keys().any(|&bound| bound < Bound::Inferred) {
+                totals.retain(|&bound, _| bound < Bound::Inferred);
             }
             findings.extend(
                 totals.into_iter().map(|(bound, total)| finding(job, &program, bound, &total)),
@@ -219,7 +223,7 @@ fn finding(job: &Job<'_>, program: &str, bound: Bound, total: &Total) -> Finding
     let each =
         total.count.map(|count| format!(", in {} each time", seconds(unwatched / count as f64)));
     finding.evidence = match bound {
-        Bound::Inferred => format!(
+        Bound::Inferred | Bound::Guessed => format!(
             "is busy in the kernel with nothing to show, as in a loop up to its limit of {}",
             number(top)
         ),
@@ -232,7 +236,7 @@ fn finding(job: &Job<'_>, program: &str, bound: Bound, total: &Total) -> Finding
             )
         }
     };
-    if bound != Bound::Fixed {
+    if ![Bound::Fixed, Bound::Guessed].contains(&bound) {
         let reach =
             total.count.map_or(top as f64, |count| total.descriptors / count as f64).max(1.0);
         let at = |limit| AtLimit { limit, seconds: unwatched * limit as f64 / reach };
@@ -245,8 +249,8 @@ fn finding(job: &Job<'_>, program: &str, bound: Bound, total: &Total) -> Finding
             Some("tells this program a small limit when it asks, and leaves the real one")
         }
         // Not knowing that it asks, a lower limit is the surer cure, if that removes nearly as much.
-        Bound::Inferred if top >= 10 * AUTO_LIMITS.soft => None,
-        Bound::Asked | Bound::Inferred if can_be_named => Some(
+        Bound::Inferred | Bound::Guessed if top >= 10 * AUTO_LIMITS.soft => None,
+        Bound::Asked | Bound::Inferred | Bound::Guessed if can_be_named => Some(
             "tells every program of this name a limit of 1,024, so check that none sizes itself by it",
         ),
         _ => None,
@@ -264,6 +268,11 @@ fn finding(job: &Job<'_>, program: &str, bound: Bound, total: &Total) -> Finding
     match useful
         .find_map(|(cure, left, advice)| Some((job.under(&plan_of([&cure]))?, cure, left, advice)))
     {
+        Some((line, _, _, advice)) if bound == Bound::Guessed => {
+            finding.remedy = Some(line);
+            finding.advice =
+                format!("this is a guess, which unladen compare or root can check; it {advice}");
+        }
         Some((line, cure, left, advice)) => {
             let saving = wall_seconds * (1.0 - left as f64 / top as f64);
             finding.remedy = Some(line);
