@@ -1,8 +1,8 @@
 //! The connections that a server has, and whether it takes another.
 //!
 //! Those still in their handshake are counted apart, so they use up no place of a working client.
-//! When there are too many of them, the oldest makes way. A client whose handshakes stall is given no
-//! time for its next ones, or those in the backlog would keep everyone behind them waiting.
+//! When there are too many of them, the oldest makes way. A client that stalls as many as there are
+//! places gets less time for its next ones, or those in the backlog would keep everyone waiting.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -19,6 +19,7 @@ use crate::disks::Client;
 
 /// No handshake makes way before this, so that a rush of sound clients all get in.
 const PROTECTED_FOR: Duration = Duration::from_millis(500);
+const PROTECTED_AFTER_STALLS: Duration = Duration::from_millis(25);
 const SUPERSEDED_END_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Connections {
@@ -36,10 +37,16 @@ struct Table {
     /// By number, and so by age.
     greeting: BTreeMap<u64, Entry>,
     admitted: BTreeMap<u64, Entry>,
-    /// Whose handshake last made way, and when. It is forgiven when it completes one.
-    stalled: Option<(Client, Instant)>,
+    stalls: Option<Stalls>,
     /// The sum of those that have ended.
     ended: Counters,
+}
+
+/// The handshakes of one client that have made way in a row. It is forgiven when it completes one.
+struct Stalls {
+    client: Client,
+    count: usize,
+    latest: Instant,
 }
 
 struct Entry {
@@ -90,21 +97,29 @@ impl Connections {
     }
 
     pub fn has_room_to_greet(&self) -> bool {
-        self.table.locked().greeting.len() < self.most_greeting
+        let table = self.table.locked();
+        // One that waits for its disk may borrow the lasting place that it is about to take.
+        let waiting = table.greeting.values().filter(|entry| entry.waits_for_us);
+        let free = self.most_admitted.saturating_sub(table.admitted.len());
+        table.greeting.len() - waiting.take(free).count() < self.most_greeting
     }
 
     /// Hangs up on the oldest handshake, if it has had its chance. Its thread then frees the place.
     pub fn make_way(&self) {
         let table = &mut *self.table.locked();
-        let stalled = table.stalled.as_ref().filter(|(_, at)| at.elapsed() < PROTECTED_FOR);
+        table.stalls.take_if(|stalls| stalls.latest.elapsed() > 2 * PROTECTED_FOR);
+        let habitual = table.stalls.as_ref().filter(|stalls| stalls.count >= self.most_greeting);
         let has_had_chance = |entry: &&Entry| {
-            entry.since.elapsed() > PROTECTED_FOR
-                || stalled.is_some_and(|(client, _)| *client == entry.tenant)
+            let is_habitual = habitual.is_some_and(|stalls| stalls.client == entry.tenant);
+            entry.since.elapsed() > if is_habitual { PROTECTED_AFTER_STALLS } else { PROTECTED_FOR }
         };
         let is_open = |entry: &&Entry| !entry.is_dismissed.load(Relaxed) && !entry.waits_for_us;
         if let Some(oldest) = table.greeting.values().filter(is_open).find(has_had_chance) {
             oldest.dismiss();
-            table.stalled = Some((oldest.tenant.clone(), Instant::now()));
+            let client = oldest.tenant.clone();
+            let earlier = table.stalls.take().filter(|stalls| stalls.client == client);
+            let count = earlier.map_or(0, |stalls| stalls.count) + 1;
+            table.stalls = Some(Stalls { client, count, latest: Instant::now() });
         }
     }
 
@@ -183,7 +198,7 @@ impl Admitted {
             )));
         }
         if let Some(entry) = table.greeting.remove(&self.number) {
-            table.stalled.take_if(|(client, _)| *client == entry.tenant);
+            table.stalls.take_if(|stalls| stalls.client == entry.tenant);
             table.admitted.insert(self.number, Entry { claim, tenant, ..entry });
         }
         Ok(())
@@ -223,5 +238,50 @@ impl Drop for Admitted {
         table.admitted.remove(&self.number);
         table.ended.absorb(&self.counters);
         self.connections.departure.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    fn greet(connections: &Arc<Connections>, count: usize) -> Vec<Admitted> {
+        let one = |_| connections.enter(UnixStream::pair().unwrap().0.into(), Client::User(0));
+        (0..count).map(one).collect()
+    }
+
+    /// Sets the age of all that are in their handshake, and says how many of `watched` then make way.
+    fn dismissed_at(age: Duration, watched: &[Admitted]) -> usize {
+        let connections = &watched[0].connections;
+        for _ in watched {
+            let since = Instant::now() - age;
+            connections.table.locked().greeting.values_mut().for_each(|entry| entry.since = since);
+            connections.make_way();
+        }
+        watched.iter().filter(|one| one.is_dismissed()).count()
+    }
+
+    #[test]
+    fn only_a_client_that_has_stalled_every_place_gets_less_time() {
+        for (stalled, cut_short) in [(1, 0), (3, 0), (4, 4)] {
+            let connections = Arc::new(Connections::new(8, 8, 4));
+            assert_eq!(dismissed_at(2 * PROTECTED_FOR, &greet(&connections, stalled)), stalled);
+            let rush = greet(&connections, 4);
+            assert_eq!(dismissed_at(2 * PROTECTED_AFTER_STALLS, &rush), cut_short, "{stalled}");
+        }
+    }
+
+    #[test]
+    fn those_that_wait_for_their_disks_leave_room_while_lasting_places_are_free() {
+        let connections = Arc::new(Connections::new(1, 1, 2));
+        let first = greet(&connections, 2);
+        assert!(!connections.has_room_to_greet());
+        first[0].while_waiting_for_us(|| {
+            assert!(connections.has_room_to_greet());
+            let _third = greet(&connections, 1);
+            assert!(!first[1].while_waiting_for_us(|| connections.has_room_to_greet()));
+        });
     }
 }
