@@ -48,7 +48,18 @@ pub fn service_name(word: &str) -> anyhow::Result<String> {
 
 pub fn install(InstallOptions { place, trial }: InstallOptions) -> anyhow::Result<ExitCode> {
     let wanted = Installation { service: place.service, directory: place.dir, is_trial: trial };
-    carry_out(&plan(&wanted)?, place.dry_run)
+    let switch = plan(&wanted)?;
+    if conf_of(&wanted).try_exists().is_ok_and(|exists| !exists) {
+        messages::notice(format_args!(
+            "there is no {}, so no filter was checked; run unladen rootwrap check on the file that sudoers names",
+            conf_of(&wanted).display()
+        ));
+    }
+    carry_out(&switch, place.dry_run)
+}
+
+fn conf_of(wanted: &Installation) -> PathBuf {
+    Path::new("/etc").join(&wanted.service).join("rootwrap.conf")
 }
 
 /// One service's trouble does not hold up the others. It says nothing where all is well, since a
@@ -72,7 +83,7 @@ fn plan(wanted: &Installation) -> anyhow::Result<Switch> {
     let ours =
         std::env::current_exe().context("cannot find unladen's own directory")?.with_file_name("");
     let switch = Switch::install(wanted, &ours).map_err(Error::msg)?;
-    let conf = Path::new("/etc").join(&wanted.service).join("rootwrap.conf");
+    let conf = conf_of(wanted);
     // Only root can be sure of reading it.
     if !wanted.is_trial && std::fs::File::open(&conf).is_ok() {
         let refusal = || {

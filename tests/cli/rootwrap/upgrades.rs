@@ -37,6 +37,11 @@ cases! {
             expect 'the new original comes back' 'python 2' "$(call)"
             expect 'dpkg finds the package whole' '' "$(dpkg --verify demo; dpkg-divert --list '*demo-rootwrap*')"
 
+            for by_hand in 'rm /usr/bin/demo-rootwrap' 'mv /usr/bin/demo-rootwrap{{.before-unladen,}}'; do
+                unladen rootwrap install demo >&2; eval "$by_hand"; unladen rootwrap uninstall demo >&2
+                expect "after $by_hand" 'python 2' "$(call; dpkg --verify demo; dpkg-divert --list '*demo-rootwrap*')"
+            done
+
             unladen rootwrap install demo >&2
             dpkg -r demo >&2
             unladen rootwrap uninstall demo >&2
@@ -77,13 +82,39 @@ cases! {
             expect 'all is well at first' 0 "$(unladen rootwrap check /etc/demo/rootwrap.conf | lapses; unladen rootwrap refresh)"
             release 2
             expect 'check says so' 1 "$(unladen rootwrap check /etc/demo/rootwrap.conf | lapses)"
-            PATH=$PWD/venv:$PATH unladen doctor --json - | grep -q 'gone back to Python'
+            unladen doctor --json - | grep -q 'gone back to Python'
 
             echo oops >/etc/demo/d/broken
             expect 'with files that we cannot load' '125 python 2' "$(status unladen rootwrap refresh; call venv)"
             rm /etc/demo/d/broken
             (cd /; unladen rootwrap refresh >&2)
-            expect 'refresh finds the directory' ours "$(call venv)""#
+            expect 'refresh finds the directory' ours "$(call venv)"
+
+            rm -r venv; release 3
+            expect 'a rebuilt directory is named, and left as it is' '1 python 3' \
+                "$(cd /etc/demo; unladen rootwrap check rootwrap.conf | lapses; unladen rootwrap refresh; call $OLDPWD/venv)"
+            unladen rootwrap install demo --dir venv >&2
+            rm venv/demo-rootwrap
+            (cd /; unladen rootwrap uninstall demo >&2)
+            expect 'nothing outlasts pip uninstall' '' "$(ls venv; ls /var/lib/unladen-rootwrap)""#
+        ));
+    }
+
+    #[needs(Root, PRIVATE_ETC)]
+    fn a_link_to_a_wrapper_comes_through_a_trial_and_a_switch(sh: &Shell) {
+        sh.passes(&format!(
+            r#"{HOST}; chmod 755 . ..; chown root: /usr/local{{,/bin}}; chmod 755 /usr/local{{,/bin}}
+            for target in /usr/bin $PWD/venv; do
+                script 1 | install -Dm755 /dev/stdin $target/demo-rootwrap; ln -s $target/demo-rootwrap /usr/local/bin
+                both() {{ unladen rootwrap install demo --dir $target "$@" >&2; unladen rootwrap install demo "$@" >&2; }}
+                both --trial
+                expect 'on trial' 'python 1' "$(call /usr/local/bin)"
+                both
+                expect 'switched' ours "$(call /usr/local/bin)"
+                unladen rootwrap uninstall demo >&2
+                expect 'back' "python 1 $target/demo-rootwrap" "$(call /usr/local/bin; readlink /usr/local/bin/demo-*)"
+                rm {{$target,/usr/local/bin}}/demo-rootwrap
+            done"#
         ));
     }
 

@@ -48,7 +48,8 @@ pub fn check(conf: &Path) -> Report {
         }
         Err(error) => report.add(Severity::Error, error.into_problems()),
     }
-    for wrapper in switched::wrappers().iter().filter(|wrapper| wrapper.conf() == conf) {
+    let real = |path: &Path| path.canonicalize().unwrap_or(path.into());
+    for wrapper in switched::wrappers().iter().filter(|it| real(&it.conf()) == real(conf)) {
         report.add(
             Severity::Warning,
             wrapper.lapse().map(|text| Problem::new(&wrapper.path, None, text)),

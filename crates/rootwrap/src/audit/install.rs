@@ -1,6 +1,6 @@
 //! Deciding how to put our programs in place of a service's wrappers, or to take them away again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -25,7 +25,8 @@ impl Installation {
     /// Those that have been made on this host, whatever has become of their wrappers since.
     pub fn all() -> Vec<Self> {
         let mut places = BTreeMap::new();
-        for wrapper in switched::wrappers() {
+        // With no original beside it, a rebuilt directory looks like one that was changed back by hand.
+        for wrapper in switched::wrappers().into_iter().filter(|it| is_there(&it.kept())) {
             let is_trial = is_there(&wrapper.judge());
             *places.entry((wrapper.service, wrapper.path.with_file_name(""))).or_default() |=
                 is_trial;
@@ -48,7 +49,9 @@ pub struct Switch {
 impl Switch {
     /// `ours` is the directory of our programs.
     pub fn install(wanted: &Installation, ours: &Path) -> Result<Self, String> {
-        Self::plan(&wanted.service, wanted.directory.as_deref(), |wrapper, diversion| {
+        let is_wanted = |wrapper: &Wrapper| is_there(&wrapper.path);
+        let wrappers = find(&wanted.service, wanted.directory.as_deref(), [], is_wanted)?;
+        Self::plan(wrappers, |wrapper, diversion| {
             let files = match wanted.is_trial {
                 true => Files {
                     wrapper: wrapper.trial_script()?,
@@ -66,11 +69,19 @@ impl Switch {
         })
     }
 
-    /// Without `directory`, the usual ones are searched.
+    /// Without `directory`, the usual ones are searched, and those that `install` was given.
     pub fn uninstall(service: &str, directory: Option<&Path>) -> Result<Self, String> {
-        Self::plan(service, directory, |wrapper, diversion| {
+        let remembered = switched::remembered().filter(|wrapper| wrapper.service == service);
+        let remembered = remembered.map(|wrapper| wrapper.path.with_file_name(""));
+        let is_wanted = |wrapper: &Wrapper| {
+            is_there(&wrapper.path) || is_there(&wrapper.kept()) || switched::has_link(wrapper)
+        };
+        Self::plan(find(service, directory, remembered, is_wanted)?, |wrapper, diversion| {
             let kept = wrapper.kept();
-            match (is_there(&kept), wrapper.if_ours().is_some()) {
+            // dpkg still counts on the original, whatever has become of ours.
+            let is_owed =
+                diversion == Diversion::Present && !is_there(&wrapper.path) && is_there(&kept);
+            match (is_there(&kept), wrapper.if_ours().is_some() || is_owed) {
                 (true, true) => match writer_other_than(0, &kept, false) {
                     Some(why) => Err(format!("sudo would run the original as root, but {why}")),
                     None => Ok(Action::Restore),
@@ -84,39 +95,30 @@ impl Switch {
                 (false, true) => {
                     Err(format!("{} is gone; reinstall the service's package", kept.display()))
                 }
+                (false, false)
+                    if diversion == Diversion::Present || switched::has_link(wrapper) =>
+                {
+                    Ok(Action::Forget)
+                }
                 (false, false) => Ok(Action::Nothing),
             }
         })
     }
 
     fn plan(
-        service: &str,
-        directory: Option<&Path>,
+        wrappers: Vec<Wrapper>,
         choose: impl Fn(&Wrapper, Diversion) -> Result<Action, String>,
     ) -> Result<Self, String> {
-        let is_name =
-            service.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        if !is_name || service.is_empty() || service == "unladen" {
-            return Err(format!("{service:?} is no service; give a name such as cinder"));
-        }
-        let mut steps = Vec::new();
-        for directory in directories(service, directory)? {
-            if let Some(why) = writer_other_than(0, &directory, false) {
-                return Err(format!(
-                    "sudo would run what is in {} as root, but {why}",
-                    directory.display()
-                ));
+        let step = |wrapper: Wrapper| {
+            let directory = wrapper.path.parent().unwrap_or(&wrapper.path);
+            if let Some(why) = writer_other_than(0, directory, false) {
+                let directory = directory.display();
+                return Err(format!("sudo would run what is in {directory} as root, but {why}"));
             }
-            for ending in ENDINGS {
-                let path = directory.join(format!("{service}{ending}"));
-                if is_there(&path) {
-                    let wrapper = Wrapper { path, service: service.into(), ending };
-                    let diversion = Diversion::of(&wrapper);
-                    steps.push(Step { action: choose(&wrapper, diversion)?, wrapper, diversion });
-                }
-            }
-        }
-        Ok(Self { steps })
+            let diversion = Diversion::of(&wrapper);
+            Ok(Step { action: choose(&wrapper, diversion)?, wrapper, diversion })
+        };
+        Ok(Self { steps: wrappers.into_iter().map(step).collect::<Result<_, _>>()? })
     }
 
     /// All that can run out of room comes first. Then each wrapper changes by one rename, so a
@@ -140,25 +142,42 @@ impl Switch {
     }
 }
 
-/// Those that hold a wrapper of the service.
-fn directories(service: &str, given: Option<&Path>) -> Result<Vec<PathBuf>, String> {
-    let holding = |candidates: Vec<PathBuf>| {
-        let holds = |directory: &PathBuf| {
-            ENDINGS.iter().any(|end| is_there(&directory.join(format!("{service}{end}"))))
+/// The service's wrappers in `given`, or else in the usual directories and `others`, or else in `PATH`.
+fn find(
+    service: &str,
+    given: Option<&Path>,
+    others: impl IntoIterator<Item = PathBuf>,
+    is_wanted: impl Fn(&Wrapper) -> bool,
+) -> Result<Vec<Wrapper>, String> {
+    let is_name = service.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if !is_name || service.is_empty() || service == "unladen" {
+        return Err(format!("{service:?} is no service; give a name such as cinder"));
+    }
+    let within = |mut directories: Vec<PathBuf>| {
+        let mut seen = HashSet::new();
+        directories
+            .retain(|directory| directory.canonicalize().is_ok_and(|real| seen.insert(real)));
+        let paths = directories.iter().flat_map(|directory| {
+            ENDINGS.map(|ending| directory.join(format!("{service}{ending}")))
+        });
+        let mut found = Vec::from_iter(paths.filter_map(Wrapper::at).filter(&is_wanted));
+        // A link to one of the others follows that one.
+        let files = Vec::from_iter(found.iter().flat_map(|it| switched::real(&it.path)));
+        let leads_to_other = |path: &Path| {
+            let target = path.canonicalize().ok().filter(|_| path.is_symlink());
+            target.is_some_and(|it| files.contains(&it) && it.file_name() == path.file_name())
         };
-        let mut found: Vec<_> = candidates.into_iter().filter(holds).collect();
-        let mut seen = std::collections::HashSet::new();
-        found.retain(|directory| seen.insert(directory.canonicalize().ok()));
+        found.retain(|wrapper| !leads_to_other(&wrapper.path) || is_there(&wrapper.kept()));
         Some(found).filter(|found| !found.is_empty())
     };
-    let searched = || holding(std::env::split_paths(&std::env::var_os("PATH")?).collect());
+    let searched = || within(std::env::split_paths(&std::env::var_os("PATH")?).collect());
     match given {
-        Some(given) => holding(vec![given.into()])
+        Some(given) => within(vec![given.into()])
             .ok_or_else(|| format!("{} has no {service}-rootwrap", given.display())),
-        None => {
-            (holding(DIRECTORIES.map(PathBuf::from).into()).or_else(searched)).ok_or_else(|| {
+        None => within(DIRECTORIES.map(PathBuf::from).into_iter().chain(others).collect())
+            .or_else(searched)
+            .ok_or_else(|| {
                 format!("cannot find {service}-rootwrap; name its directory with --dir")
-            })
-        }
+            }),
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::diversion::Diversion;
 use super::switched;
-use super::wrapper::Wrapper;
+use super::wrapper::{Wrapper, is_there};
 
 /// One wrapper, and what is to happen to it.
 pub struct Step {
@@ -21,7 +21,7 @@ pub(super) enum Action {
     Replace(Files),
     Update(Files),
     Restore,
-    /// The service's own package has put a wrapper back since.
+    /// Something else has put a wrapper back since, or removed ours.
     Forget,
     /// That package has been removed, and took its wrapper with it.
     Remove,
@@ -67,7 +67,8 @@ impl Step {
                 fs::rename(staged(&wrapper.path), &wrapper.path)?
             }
             Action::Restore => fs::rename(wrapper.kept(), &wrapper.path)?,
-            Action::Forget => fs::remove_file(wrapper.kept())?,
+            Action::Forget if is_there(&wrapper.kept()) => fs::remove_file(wrapper.kept())?,
+            Action::Forget => {}
             Action::Remove => fs::remove_file(&wrapper.path)?,
             Action::Nothing => return Ok(()),
         }
@@ -132,7 +133,7 @@ impl fmt::Display for Step {
             Action::Replace(_) => write!(out, "replace {wrapper}, and keep the original as {kept}"),
             Action::Update(_) => write!(out, "update {wrapper}"),
             Action::Restore => write!(out, "restore the original {wrapper}"),
-            Action::Forget => write!(out, "remove {kept}, since {wrapper} is not ours"),
+            Action::Forget => write!(out, "remove what was kept for {wrapper}, which is not ours"),
             Action::Remove => write!(out, "remove {wrapper}, since its package is gone"),
             Action::Nothing => write!(out, "leave {wrapper} as it is"),
         }

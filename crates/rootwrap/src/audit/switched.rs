@@ -18,18 +18,26 @@ pub const DIRECTORIES: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const LINKS: &str = "/var/lib/unladen-rootwrap";
 
+/// Some may have gone back to Python since.
 pub fn wrappers() -> BTreeSet<Wrapper> {
-    let files_in = |directory: &str| {
-        fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
-    };
     let kept = DIRECTORIES
         .into_iter()
         .flat_map(files_in)
         .filter(|file| file.extension().is_some_and(|it| it == KEPT));
-    let paths =
-        kept.map(|file| file.with_extension("")).chain(files_in(LINKS).flat_map(fs::read_link));
-    let wrappers = paths.filter_map(|path| Wrapper::at(real(&path).ok()?));
-    wrappers.filter(|wrapper| is_there(&wrapper.path) && is_there(&wrapper.kept())).collect()
+    let usual = kept.filter_map(|file| Wrapper::at(real(&file.with_extension("")).ok()?));
+    usual.chain(remembered()).filter(|wrapper| is_there(&wrapper.path)).collect()
+}
+
+pub fn remembered() -> impl Iterator<Item = Wrapper> {
+    files_in(LINKS).flat_map(fs::read_link).filter_map(|path| Wrapper::at(real(&path).ok()?))
+}
+
+fn files_in(directory: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn has_link(wrapper: &Wrapper) -> bool {
+    real(&wrapper.path).is_ok_and(|path| is_there(&link_to(&path)))
 }
 
 pub fn remember(wrapper: &Wrapper) -> io::Result<()> {

@@ -55,8 +55,20 @@ def watch(wrapper: Any) -> None:
     wrapper.start_subprocess = judge_and_start
 
 
+def original() -> "tuple[str, bytes]":
+    try:
+        with open(HERE + ".before-unladen", "rb") as kept:
+            return os.path.realpath(kept.name), kept.read()
+    except FileNotFoundError:
+        # The trial may have just ended, with the original back in this file's place.
+        with open(HERE, "rb") as restored:
+            text = restored.read()
+        if b"# unladen-rootwrap-trial:" in text:
+            raise
+        return HERE, text
+
+
 with contextlib.suppress(ImportError):
     watch(__import__("oslo_rootwrap.wrapper").wrapper)
-with open(HERE + ".before-unladen", "rb") as original:
-    code = compile(original.read(), original.name, "exec")
-exec(code, {"__name__": "__main__", "__file__": __file__})
+PATH, TEXT = original()
+exec(compile(TEXT, PATH, "exec"), {"__name__": "__main__", "__file__": PATH})

@@ -51,6 +51,10 @@ impl Wrapper {
 
     /// Its bytes, if it is one of our programs or the script of a trial.
     pub fn if_ours(&self) -> Option<Vec<u8>> {
+        // We make no link, so this one is the original, wherever it leads.
+        if self.path.is_symlink() && !is_there(&self.kept()) {
+            return None;
+        }
         let bytes = read(&self.path)?;
         let has = |mark: &[u8]| bytes.windows(mark.len()).any(|window| window == mark);
         let is_ours = match bytes.starts_with(b"#!") {
@@ -70,9 +74,14 @@ impl Wrapper {
     /// What has become of one that was switched, unless it is as it should be.
     pub fn lapse(&self) -> Option<&'static str> {
         let Some(bytes) = self.if_ours() else {
-            return Some(
-                "it has gone back to Python since it was switched; run sudo unladen rootwrap refresh",
-            );
+            return Some(match is_there(&self.kept()) {
+                true => {
+                    "it has gone back to Python since it was switched; run sudo unladen rootwrap refresh"
+                }
+                false => {
+                    "it has gone back to Python since it was switched; run install again, or uninstall"
+                }
+            });
         };
         let current = our_program(std::env::current_exe().ok()?.parent()?, self.ending).ok()?;
         (bytes != current && !is_there(&self.judge())).then_some(

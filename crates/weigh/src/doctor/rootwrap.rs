@@ -53,16 +53,21 @@ fn installed() -> BTreeMap<String, PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let directories =
         std::env::split_paths(&path).chain(["/usr/local/bin".into(), "/usr/bin".into()]);
+    let entries = directories.filter(|path| path.is_absolute()).flat_map(std::fs::read_dir);
     let mut found = BTreeMap::new();
-    for entries in directories.filter(|path| path.is_absolute()).flat_map(std::fs::read_dir) {
-        for entry in entries.flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            if name.ends_with("-rootwrap") && is_python_script(&entry.path()) {
-                found.entry(name).or_insert(entry.path());
-            }
+    for path in entries.flatten().flatten().map(|entry| entry.path()).chain(remembered()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if name.ends_with("-rootwrap") && is_python_script(&path) {
+            found.entry(name).or_insert(path);
         }
     }
     found
+}
+
+/// Those that `rootwrap install` has switched outside the usual directories.
+fn remembered() -> impl Iterator<Item = PathBuf> {
+    let links = std::fs::read_dir("/var/lib/unladen-rootwrap").into_iter().flatten().flatten();
+    links.flat_map(|link| std::fs::read_link(link.path()))
 }
 
 /// By the files that `rootwrap install` leaves beside a wrapper.
@@ -70,7 +75,7 @@ fn history(wrapper: &Path) -> &'static str {
     let has = |extension| wrapper.with_added_extension(extension).symlink_metadata().is_ok();
     if has("unladen-trial") {
         "is on trial, and "
-    } else if has("before-unladen") {
+    } else if has("before-unladen") || remembered().any(|path| path == wrapper) {
         "has gone back to Python since it was switched, and "
     } else {
         ""
