@@ -16,7 +16,9 @@ use crate::timeline::Drawing;
 const TICK: f64 = 0.01;
 const CPUS: usize = 2;
 /// The job is in `/w`.
-const FILES: [&str; 5] = [
+const MADE_BY_JOB: &str = "/w/dist/own.whl";
+const FILES: [&str; 6] = [
+    MADE_BY_JOB,
     "/w/package-lock.json",
     "/w/lib/setup.py",
     "/w/lists/test",
@@ -51,7 +53,7 @@ impl Host for AnyHost {
     }
 
     fn lasting_directory(&self, directory: &Path) -> Option<PathBuf> {
-        Some(directory.into())
+        Some(if directory == MADE_BY_JOB { "/w".into() } else { directory.into() })
     }
 
     fn has_file(&self, path: &Path) -> bool {

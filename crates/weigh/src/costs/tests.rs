@@ -110,6 +110,16 @@ fn brief_sleeps_are_a_poll_that_no_fix_shortens() {
 }
 
 #[test]
+fn a_long_sleep_is_not_lost_among_brief_ones() {
+    let mut story = Story::of("sleep");
+    for nap in 0..40 {
+        story.spend(0.05, &[waiting(1, Wait::Sleep, f64::from(nap) * 0.05)]);
+    }
+    story.spend(1.0, &[waiting(1, Wait::Sleep, 2.0)]);
+    assert_eq!(story.end().of("sleep"), ["sleep 3 saves 1: until CHECK; do sleep 0.05; done"]);
+}
+
+#[test]
 fn a_wait_for_a_lock_is_no_sleep_of_the_parent_that_polls_for_it() {
     let mut story = Story::of("python3");
     let flock = story.spawn(1, "flock");
@@ -290,6 +300,9 @@ fn no_scratch_is_advised_where_it_could_swallow_the_jobs_results() {
         ("pip install six", "/w/lib/python3.11/site-packages/a.py"),
         ("/w/venv/bin/pip install .[dev]", IN_VENV),
         ("/w/venv/bin/pip install -e ./lib", IN_VENV),
+        ("/w/venv/bin/pip install dist/own.whl", IN_VENV),
+        ("pip install --prefix out six", "/w/out/lib/python3.11/site-packages/a.py"),
+        ("npm install left-pad", "/w/node_modules/a/b"),
     ] {
         let found = set_up(&[(line, written)], true);
         assert!(found.len() == 1 && !found[0].contains("--setup"), "{found:?}");

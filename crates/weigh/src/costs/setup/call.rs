@@ -110,6 +110,10 @@ impl Call {
         let here = self.directory(job);
         let root = match &*self.program.name {
             _ if self.program.chroot.is_some() => self.program.chroot.clone(),
+            _ if self.is_pip() && self.has_option(&["-t", "--target", "--prefix", "--root"]) => {
+                None
+            }
+            "npm" if self.changes_its_project(job) => None,
             // Its children install into directories that are only for building.
             _ if self.is_pip() => self.own_root.clone().or_else(|| self.environment(job)),
             "venv" => seen().or_else(|| Some(self.place_of(self.only_argument()?, job))),
@@ -132,12 +136,21 @@ impl Call {
     /// The virtual environment that it runs from.
     fn environment(&self, job: &Job<'_>) -> Option<PathBuf> {
         let top = Path::new(OsStr::from_bytes(&self.program.path)).parent()?.parent()?;
-        let goes_elsewhere = self.program.arguments().iter().any(|word| {
-            ["-t", "--target", "--prefix", "--root"]
-                .iter()
-                .any(|it| word.starts_with(it.as_bytes()))
-        });
-        (!goes_elsewhere && job.host.has_file(&top.join("pyvenv.cfg"))).then(|| top.into())
+        job.host.has_file(&top.join("pyvenv.cfg")).then(|| top.into())
+    }
+
+    fn has_option(&self, names: &[&str]) -> bool {
+        let is_one = |word: &Vec<u8>| names.iter().any(|name| word.starts_with(name.as_bytes()));
+        self.program.arguments().iter().any(is_one)
+    }
+
+    /// Whether npm writes `package.json` or the lock file, which a set-up could not.
+    fn changes_its_project(&self, job: &Job<'_>) -> bool {
+        let operands = self.program.arguments().iter().filter(|word| !word.starts_with(b"-"));
+        let is_locked = job.host.had_file(&self.directory(job).join("package-lock.json"));
+        self.program.label() != "npm ci"
+            && !self.has_option(&["-g", "--global"])
+            && (!is_locked || operands.count() > 1)
     }
 
     pub fn only_argument(&self) -> Option<&[u8]> {
@@ -157,8 +170,14 @@ impl Call {
         .collect()
     }
 
-    /// As with `pip install .`, which is the job's own work and different every time.
-    pub fn installs_a_project(&self, job: &Job<'_>) -> bool {
+    /// As with `pip install .`, or a wheel that the job has built, which is different every time.
+    pub fn installs_the_jobs_work(&self, job: &Job<'_>) -> bool {
+        let is_new =
+            |input: &Input| job.host.has_file(&input.path) && !job.host.had_file(&input.path);
+        self.installs_a_project(job) || self.inputs(job).iter().any(is_new)
+    }
+
+    fn installs_a_project(&self, job: &Job<'_>) -> bool {
         let is_project = |word: &Vec<u8>| {
             let path = word.split(|&byte| byte == b'[').next().unwrap_or_default();
             let has = |file| job.host.has_file(&self.place_of(path, job).join(file));
