@@ -1,7 +1,8 @@
 //! Keeping one command of several from reaching the process that runs them, or the real files.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, waitpid};
@@ -19,30 +20,37 @@ use crate::shell::shell_command;
 use crate::work::Work;
 
 /// The words that run the plan's set-ups and then `command`, as a farm with no layers would.
-pub fn with_setups(plan: &Plan, command: &[OsString]) -> Vec<OsString> {
-    let script = OsStr::new(r#"/bin/sh -c "$0" </dev/null && exec "$@""#);
-    let setups = plan
-        .setup
-        .iter()
-        .flat_map(|setup| shell_command(script).into_iter().chain([setup.command.clone()]));
-    setups.chain(command.iter().cloned()).collect()
+///
+/// `run` starts `unladen run`, so that each set-up leaves no temporary file or daemon behind.
+pub fn with_setups(plan: &Plan, run: &[OsString], command: &[OsString]) -> Vec<OsString> {
+    let mut start = run.to_vec();
+    for place in temporary_places(plan) {
+        let mut scratch = place.into_os_string();
+        scratch.push(",store=memory");
+        start.extend(["--scratch".into(), scratch]);
+    }
+    start.push("--".into());
+    let mut words = Vec::new();
+    for setup in &plan.setup {
+        let setup = [&start[..], &shell_command(&setup.command)].concat();
+        let count = setup.len();
+        let names = String::from_iter((1..=count).map(|number| format!(r#""${{{number}}}" "#)));
+        let script = format!(r#"{names}</dev/null && shift {count} && exec "$@""#);
+        words.extend(shell_command(script.as_ref()).into_iter().chain(["sh".into()]).chain(setup));
+    }
+    words.extend_from_slice(command);
+    words
 }
 
-/// What [those words](with_setups) have to run on, for a set-up to leave no temporary file or daemon behind.
-pub fn temporary_places(plan: &Plan) -> Vec<Scratch> {
-    if plan.setup.is_empty() {
-        return Vec::new();
-    }
+fn temporary_places(plan: &Plan) -> impl Iterator<Item = PathBuf> {
     let scratch =
         plan.scratch.iter().filter(|scratch| !scratch.is_root()).map(|scratch| &scratch.path);
     let needed =
         scratch.chain(&plan.layering.setup_cache).filter_map(|path| path.canonicalize().ok());
     let needed = Vec::from_iter(needed.chain(std::env::current_dir()));
-    // A place that holds the job's own files would make those quicker too.
+    // What a set-up writes among the job's own files has to stay.
     unladen_scratch::temporary_places(plan.scratch.iter().any(Scratch::is_root))
-        .filter(|place| !needed.iter().any(|path| path.starts_with(place)))
-        .map(|path| Scratch { path, store: unladen_scratch::Store::Memory, ..Scratch::default() })
-        .collect()
+        .filter(move |place| !needed.iter().any(|path| path.starts_with(place)))
 }
 
 /// Runs `body` in a new process that leads a group, and says how that ended and what it did.

@@ -38,7 +38,7 @@ mod work;
 pub use accounting::enter as enter_own_accounting;
 pub use decision::{AUTO as AUTO_LIMITS, Announcer, Transfer, has_outer_run};
 pub use flush::{DeferForecast, FlushedFile};
-pub use isolation::{PrivateCopies, run_in_own_group, temporary_places, with_setups};
+pub use isolation::{PrivateCopies, run_in_own_group, with_setups};
 pub use launch::Launch;
 pub use limits::{KNOWN_SWEEPERS, Limits, SMALLEST_TOLD};
 pub use plan::{Flush, Layering, Nofile, OwnerUids, Plan, Repository, Scratch, Setup, Store};

@@ -40,7 +40,11 @@ cases! {
                 unladen compare --runs 2 ${{prepare:+"$prepare"}} --scratch / --setup "$install; mkdir /tmp/download && {{ setsid sleep 60 & echo \$! >>$PWD/pids/all; }}" --setup-cache pids --key 1 -- test -e /opt/tiny
             done
             expect 'the host' dpkg "$(ls /opt; ls /tmp; ls /run | grep tiny || :)"
-            for daemon in $(<pids/all); do await gone $daemon; done"#));
+            for daemon in $(<pids/all); do await gone $daemon; done
+            for against in '' '--against="$@"'; do
+                unladen compare --runs 1 ${{against:+"$against"}} --scratch / --setup 'mkdir /tmp/download' --key 1 -- sh -c 'echo >>/tmp/real'
+            done
+            expect 'the runs whose /tmp was the real one' '6 real' "$(wc -l </tmp/real; ls /tmp)""#));
     }
 
     #[needs(Root, UserNamespaces)]

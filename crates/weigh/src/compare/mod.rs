@@ -168,6 +168,31 @@ impl Trial {
         })
     }
 
+    /// A plan with no remedy, and the words that run the set-ups and the job under it.
+    fn baseline(&self) -> Result<(Plan, Vec<OsString>), Error> {
+        let plan = &self.plan;
+        // Who runs the job is part of the job, and no remedy.
+        let mut baseline = Plan {
+            user: plan.user.clone(),
+            keeps_environment: plan.keeps_environment,
+            ..Plan::default()
+        };
+        if plan.setup.is_empty() {
+            return Ok((baseline, self.command.clone()));
+        }
+        let own = std::env::current_exe().context("cannot find unladen itself")?;
+        let mut run = vec![own.into(), "run".into(), "-q".into()];
+        let mut job = self.command.clone();
+        // Root stays for the set-ups' mounts, unless that would make the user's alternative root's.
+        let as_root = plan.layering.setup_as_root;
+        if let Some(user) = baseline.user.take_if(|_| as_root || self.against.is_none()) {
+            let as_user = [&run[..], &["--user".into(), user.into()]].concat();
+            job = [&as_user[..], &["--".into()], &job].concat();
+            run = if as_root { run } else { as_user };
+        }
+        Ok((baseline, with_setups(plan, &run, &job)))
+    }
+
     /// `number` counts the runs of this side.
     fn run_once(
         &self,
@@ -175,22 +200,10 @@ impl Trial {
         number: usize,
         tick: impl FnMut(),
     ) -> Result<Outcome, CompareError> {
-        // Who runs the job is part of the job, and no remedy.
-        let mut baseline = Plan::default();
-        let mut job = self.command.clone();
-        match &self.plan.user {
-            Some(user) if self.plan.layering.setup_as_root && side == Side::Baseline => {
-                let own = std::env::current_exe().context("cannot find unladen itself");
-                let own = own.map_err(CompareError::NotStarted)?.into();
-                job.splice(..0, [own, "run".into(), "--user".into(), user.into(), "--".into()]);
-            }
-            user => baseline.user.clone_from(user),
-        }
-        if side == Side::Baseline {
-            job = with_setups(&self.plan, &job);
-            baseline.scratch = unladen_job::temporary_places(&self.plan);
-        }
-        baseline.keeps_environment = self.plan.keeps_environment;
+        let (plan, job) = match side {
+            Side::Baseline => self.baseline().map_err(CompareError::NotStarted)?,
+            Side::Planned => (self.plan.clone(), self.command.clone()),
+        };
         let alternative = self
             .against
             .as_ref()
@@ -198,7 +211,7 @@ impl Trial {
             .map(|script| [&shell_command(script)[..], &["sh".into()], &job].concat());
         let run = Run {
             whole_plan: &self.plan,
-            plan: if side == Side::Baseline { &baseline } else { &self.plan },
+            plan: &plan,
             prepare: self.prepare.as_ref(),
             command: alternative.as_ref().unwrap_or(&job),
             show_output: self.show_output,
