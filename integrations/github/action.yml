@@ -38,7 +38,7 @@ runs:
         mapfile -t files < <(grep . <<<"$STEP_KEY_FILES")
         sum=$({
           printf '%s\0' "$STEP_SETUP" "$STEP_SCRATCH" "$(uname -m)" "${ImageVersion-} $PATH $STEP_KEY"
-          for name in $(grep -oP '\$\{?\K[A-Za-z_]\w*' <<<"$STEP_SETUP"); do printenv -0 "$name" || :; done
+          for name in $(grep -oP '\$\{?\K[A-Za-z_]\w*' <<<"$STEP_SETUP"); do printf '%s=' "$name"; printenv -0 "$name" || :; done
           [ ${#files[@]} = 0 ] || find "${files[@]}" -type f -exec sha256sum {} + | sort
         } | sha256sum | cut -c-32)
         printf '%s\n' "key=unladen-$sum-$(date -u +%F)" "sum=$sum" >>"$GITHUB_OUTPUT"

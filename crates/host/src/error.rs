@@ -27,8 +27,13 @@ impl Error {
     pub fn cannot_execute(program: &std::ffi::OsStr, cause: &std::io::Error) -> Self {
         let whole = program.to_string_lossy();
         // What follows is an argument or a variable's value, and may be a secret.
-        let start =
-            whole.split_once([' ', '=']).map(|(start, _)| start).filter(|it| !it.contains('/'));
+        // A path can have a space too, but then its directory is there.
+        let path = std::path::Path::new(program);
+        let is_in_directory = |start: &str| {
+            path.parent().is_some_and(|it| it.as_os_str().len() > start.len() && it.is_dir())
+        };
+        let start = whole.split_once([' ', '=']).map(|(start, _)| start);
+        let start = start.filter(|start| !is_in_directory(start) && !path.exists());
         let (status, name, way_out) = match (cause.kind(), start) {
             (std::io::ErrorKind::NotFound, Some(start)) => (
                 127,
@@ -76,5 +81,18 @@ pub trait Context<T> {
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn context(self, attempt: impl Display) -> Result<T> {
         self.map_err(|cause| Error::new(format_args!("{attempt}: {}", reason(cause))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_was_given_as_a_program_is_cut_before_its_arguments() {
+        for line in ["./build.sh --token s3cret", "TOKEN=s3cret/x", "make -C /tmp/s3cret"] {
+            let error = Error::cannot_execute(line.as_ref(), &std::io::ErrorKind::NotFound.into());
+            assert!(!error.to_string().contains("s3cret"), "{error}");
+        }
     }
 }

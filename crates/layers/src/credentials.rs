@@ -43,9 +43,13 @@ const KNOWN: &[(&str, &str)] = &[
     ("etc/dnf/dnf.conf", IN_DNF),
     (".pypirc", "password"),
     // As `${TOKEN}` it is only the name of a variable.
-    ("*npmrc", r#"(_auth|_authtoken|_password) *= *"?[^$"\s]"#),
-    (".yarnrc.yml", r#"npmauth\w*: *"?[^$"\s]"#),
-    (".bundle/config", IN_URL),
+    ("*npmrc", r#"(_auth|_authtoken|_password)"?[ \t]*=[ \t]*["']?[^$"'\s]"#),
+    (".yarnrc.yml", r#"npmauth\w*["']?\s*:\s*["']?[^$"'\s]"#),
+    // A host's dots are `__` in a key, whose value is then its login.
+    (
+        ".bundle/config",
+        r#"https?://[^/\s]*@|bundle_\w+__(com|org|net|io|dev)/?"?:|bundle_\S+__\S+: *"?[^:/\s]+:[^/\s]"#,
+    ),
     ("*composer/auth.json", "password|token|oauth"),
     (".gradle/gradle.properties", "password|token"),
     (".pgpass", ":"),
@@ -144,6 +148,10 @@ mod tests {
             ("/h/.ssh/deploy", "BEGIN OPENSSH PRIVATE KEY"),
             ("/h/.ssh/keys/deploy", "BEGIN OPENSSH PRIVATE KEY"),
             ("/h/.config/gcloud/application_default_credentials.json", "{}"),
+            ("/h/.npmrc", "//host/:_authToken\t=\t'abc'"),
+            ("/h/.yarnrc.yml", "\"npmAuthToken\":\n  abc"),
+            ("/h/.bundle/config", "BUNDLE_GEMS__EXAMPLE: \"user:secret\""),
+            ("/h/.bundle/config", "BUNDLE_GITHUB__COM: \"token\""),
             ("/p/etc/npmrc", "//host/:_authToken=abc"),
             ("/mirror.git/config", "url = https://a/b\nurl = https://oauth2:token@host/x"),
             ("/s/.git/modules/third_party/lib/config", "url = http://token@host/x"),
@@ -159,6 +167,10 @@ mod tests {
         for (path, text) in [
             ("/usr/lib/python3/netrc.py", "password"),
             ("/a.netrc", "password"),
+            (
+                "/h/.bundle/config",
+                "BUNDLE_WITHOUT: \"development:test\"\nBUNDLE_BUILD__PG: \"--a=/b\"",
+            ),
             ("/config", "http://token@host"),
             ("/s/.git/config", "url = ssh://git@host/x\nurl = https://host/@scope\nemail = a@b"),
             ("/h/.npmrc", "//host/:_authToken=${NPM_TOKEN}"),

@@ -15,12 +15,12 @@ use crate::session::{Session, accepted, document, request};
 pub struct Client(Session);
 
 impl Client {
-    pub fn for_pulling(repository: &Repository) -> Self {
-        Self(Session::new(repository, "pull"))
+    pub fn for_pulling(repository: &Repository) -> Result<Self> {
+        Session::new(repository, "pull").map(Self)
     }
 
-    pub fn for_pushing(repository: &Repository) -> Self {
-        Self(Session::new(repository, "pull,push"))
+    pub fn for_pushing(repository: &Repository) -> Result<Self> {
+        Session::new(repository, "pull,push").map(Self)
     }
 
     pub fn find(&mut self, tag: &str) -> Result<Option<Image>> {

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use docker_credential::{
     CredentialRetrievalError as Failure, DockerCredential, get_credential_from_reader,
 };
-use unladen_host::{Error, Result};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::CertifiedKey;
+use unladen_host::{Context, Error, Result};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts};
 
 use crate::repository::Repository;
@@ -67,13 +70,19 @@ pub(crate) fn authorities(repository: &Repository) -> RootCerts {
 }
 
 /// Ours to show, from a `.cert` file and the `.key` beside it.
-pub(crate) fn identity(repository: &Repository) -> Option<ClientCert> {
-    certificate_files(repository, "cert").find_map(|path| {
-        let key = PrivateKey::from_pem(&std::fs::read(path.with_extension("key")).ok()?).ok()?;
-        let chain = rustls_native_certs::load_certs_from_paths(Some(&path), None).certs;
-        let chain = Vec::from_iter(chain.iter().map(|der| Certificate::from_der(der).to_owned()));
-        Some(ClientCert::new_with_certs(&chain, key))
-    })
+pub(crate) fn identity(repository: &Repository) -> Result<Option<ClientCert>> {
+    let Some(path) = certificate_files(repository, "cert").next() else { return Ok(None) };
+    let attempt = format!("cannot use {}", path.display());
+    let way_out = "it must be X.509 version 3, in PEM, with its own .key beside it";
+    let pem = std::fs::read(path.with_extension("key")).advise(&attempt, way_out)?;
+    let chain = rustls_native_certs::load_certs_from_paths(Some(&path), None).certs;
+    let ours = Vec::from_iter(chain.iter().map(|der| Certificate::from_der(der).to_owned()));
+    // ureq panics at a pair that rustls refuses.
+    let key = PrivateKeyDer::from_pem_slice(&pem).advise(&attempt, way_out)?;
+    CertifiedKey::from_der(chain, key, &unladen_endpoint::tls::provider())
+        .advise(&attempt, way_out)?;
+    let key = PrivateKey::from_pem(&pem).advise(&attempt, way_out)?;
+    Ok(Some(ClientCert::new_with_certs(&ours, key)))
 }
 
 fn certificate_files(repository: &Repository, extension: &str) -> impl Iterator<Item = PathBuf> {

@@ -30,12 +30,12 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(repository: &Repository, actions: &'static str) -> Self {
+    pub fn new(repository: &Repository, actions: &'static str) -> Result<Self> {
         unladen_sys::network::prepare_to_resolve();
         // Even a plain registry may send us on to a store that has TLS.
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(unladen_endpoint::tls::provider())
-            .client_cert(credentials::identity(repository))
+            .client_cert(credentials::identity(repository)?)
             .root_certs(credentials::authorities(repository));
         let host = repository.host.host().trim_matches(['[', ']']);
         let is_local =
@@ -50,12 +50,12 @@ impl Session {
             .timeout_per_read(Some(SILENCE))
             .timeout_per_write(Some(SILENCE))
             .user_agent(concat!("unladen/", env!("CARGO_PKG_VERSION")));
-        Self {
+        Ok(Self {
             agent: config.build().into(),
             repository: repository.clone(),
             actions,
             authorization: None,
-        }
+        })
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -169,10 +169,8 @@ pub(crate) fn accepted(response: Response<Body>) -> Result<Response<Body>> {
             format_args!("it answered {status}"),
         )
         .way_out("sign in with docker login or podman login, as root if unladen runs under sudo")),
-        status @ StatusCode::BAD_REQUEST => {
-            Err(Error::new(format_args!("it answered {status}"))
-                .way_out("if it has TLS, write oci://"))
-        }
+        status @ StatusCode::BAD_REQUEST => Err(Error::new(format_args!("it answered {status}"))
+            .way_out("a registry with TLS needs oci://, and perhaps a client certificate")),
         status => Err(Error::new(format_args!("it answered {status}"))),
     }
 }

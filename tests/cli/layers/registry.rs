@@ -72,9 +72,12 @@ print("builder:" + crypt(b"secret", b"$2b$04$" + b"." * 22).decode())' >users
             registry '' 'tls: {{certificate: pki/server-cert.pem, key: pki/server-key.pem, clientcas: [pki/ca-cert.pem]}}'
             ours=.config/containers/certs.d/$address; install -D pki/ca-cert.pem $ours/ca.crt
             expect 'with no certificate of our own' "$made" "$(builder --registry oci://$address/layers)"
-            cp pki/client-cert.pem $ours/client.cert; cp pki/client-key.pem $ours/client.key
+            cp pki/client-cert.pem $ours/client.cert; cp pki/server-key.pem $ours/client.key
+            expect "with another's key" "$made" "$(builder --registry oci://$address/layers)"
+            cp pki/client-key.pem $ours/client.key
             expect 'with one' 'reused reused' "$(builder --registry oci://$address/layers)""#))
             .says("certs.d")
+            .says("its own .key")
             .says("401 Unauthorized; sign in");
     }
 

@@ -76,11 +76,11 @@ pub(crate) fn provide(settings: &Settings, launcher: Launcher) -> Result<Provide
     let registry = settings.layering.registry.as_ref();
     let mut provider =
         Provider { settings, launcher, store, registry, unshared: Vec::new(), provided };
-    for (number, setup) in (1..).zip(&settings.setups) {
-        provider.provide(number, setup)?;
-    }
+    let outcome =
+        (1..).zip(&settings.setups).try_for_each(|(number, setup)| provider.provide(number, setup));
     // The base last, so that a layer is pruned before the one that it is useless without.
     provider.provided.scratch.layers.iter().rev().for_each(|layer| layer.note_use());
+    outcome?;
     if settings.layering.push && provider.registry.is_none() {
         provider.notice("nothing is pushed, since the registry cannot be used".into());
     }

@@ -114,7 +114,7 @@ fn fetch(
     most_bytes: u64,
     parent: &Channel<Message, ()>,
 ) -> Result<Message> {
-    let mut client = Client::for_pulling(registry);
+    let mut client = Client::for_pulling(registry)?;
     let tag = wanted.key.tag(wanted.parent.map(|parent| &*parent.id));
     let Some(image) = client.find(&tag)? else { return Ok(Message::Absent) };
     let created =

@@ -44,7 +44,10 @@ impl Push {
             // They are the job's, whose peers must see it close them.
             descriptors::release_inherited();
             layers.iter().for_each(|(layer, _)| layer.make_readable());
-            let mut client = Client::for_pushing(registry);
+            let mut client = match Client::for_pushing(registry) {
+                Ok(client) => client,
+                Err(error) => return parent.send(&Message::Done(Err(error))),
+            };
             for &(layer, is_new) in layers {
                 let outcome = send(&mut client, store, layer, is_new, parent);
                 let key = layer.manifest.key.short();
