@@ -17,9 +17,11 @@ const TICK: f64 = 0.01;
 const CPUS: usize = 2;
 /// The job is in `/w`.
 const MADE_BY_JOB: &str = "/w/dist/own.whl";
-const FILES: [&str; 6] = [
+const FILES: [&str; 8] = [
     MADE_BY_JOB,
     "/w/package-lock.json",
+    "/w/requirements.txt",
+    "/w/a.yml",
     "/w/lib/setup.py",
     "/w/lists/test",
     "/w/venv/pyvenv.cfg",

@@ -86,7 +86,7 @@ cases! {
     fn the_line_for_an_installation_works_as_it_is_pasted(sh: &Shell) {
         crate::layers::passes(sh, r#"mkdir -p p/{DEBIAN,srv} root/var/lib/dpkg/{info,updates}; cp -a root clean; (cd p/srv; seq 3000 | xargs touch)
             printf '%s\n' 'Package: tiny' 'Version: 1' 'Architecture: all' 'Maintainer: -' 'Description: -' >p/DEBIAN/control
-            dpkg-deb -b p tiny.deb >/dev/null
+            dpkg-deb -b p tiny.deb >/dev/null; sleep 0.05 # or it would seem to be the job's own
             printf '#!/bin/sh\n[ -d root/srv ] || dpkg --root root --log /dev/null -i tiny.deb >&2\n' >job; chmod +x job
             unladen weigh --command-lines --json report -- ./job
             line=$(python3 -c 'import json; print(*[f["remedy"] for f in json.load(open("report"))["findings"] if f["kind"] == "setup"])')

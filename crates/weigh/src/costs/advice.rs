@@ -51,7 +51,7 @@ const ANY: Advice = Advice {
 /// These are for a host that allows no scratch. Elsewhere the remedy is `--setup`.
 const SETUP: Advice = Advice {
     kind: "setup",
-    note: "if every run installs the same, do it once, in the image or root that jobs start from",
+    note: "if every run installs the same, do it once: in the image, or as a layer with unladen run --setup",
     ..ANY
 };
 const TRIGGER: Advice = Advice { kind: "trigger", ..ANY };

@@ -301,11 +301,12 @@ fn no_scratch_is_advised_where_it_could_swallow_the_jobs_results() {
         ("/w/venv/bin/pip install .[dev]", IN_VENV),
         ("/w/venv/bin/pip install -e ./lib", IN_VENV),
         ("/w/venv/bin/pip install dist/own.whl", IN_VENV),
+        ("dpkg -i removed.deb", "/var/lib/dpkg/status"),
         ("pip install --prefix out six", "/w/out/lib/python3.11/site-packages/a.py"),
         ("npm install left-pad", "/w/node_modules/a/b"),
     ] {
         let found = set_up(&[(line, written)], true);
-        assert!(found.len() == 1 && !found[0].contains("--setup"), "{found:?}");
+        assert!(found.len() == 1 && !found[0].contains("--key"), "{found:?}");
     }
     let in_workspace = "/var/lib/ci/venv/lib/python3.11/site-packages/a.py";
     assert!(set_up(&[("pip install six", in_workspace)], true)[0].contains(": /var/lib/ci/venv "));

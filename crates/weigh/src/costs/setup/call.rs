@@ -170,11 +170,10 @@ impl Call {
         .collect()
     }
 
-    /// As with `pip install .`, or a wheel that the job has built, which is different every time.
-    pub fn installs_the_jobs_work(&self, job: &Job<'_>) -> bool {
-        let is_new =
-            |input: &Input| job.host.has_file(&input.path) && !job.host.had_file(&input.path);
-        self.installs_a_project(job) || self.inputs(job).iter().any(is_new)
+    /// Whether it needs nothing that the job makes, such as a wheel, which is different every time.
+    pub fn can_come_first(&self, job: &Job<'_>) -> bool {
+        !self.installs_a_project(job)
+            && self.inputs(job).iter().all(|input| job.host.had_file(&input.path))
     }
 
     fn installs_a_project(&self, job: &Job<'_>) -> bool {

@@ -134,7 +134,7 @@ impl Cost for Setups {
         const EVIDENCE: &str = "installs packages";
         self.calls.sort_by(|a, b| a.started.total_cmp(&b.started));
         let mut by_root: BTreeMap<PathBuf, Vec<&Call>> = BTreeMap::new();
-        for call in self.calls.iter().filter(|call| !call.installs_the_jobs_work(job)) {
+        for call in self.calls.iter().filter(|call| call.can_come_first(job)) {
             if let Some(root) = call.root(job) {
                 by_root.entry(root).or_default().push(call);
             }
