@@ -86,6 +86,11 @@ impl Layer {
         self.lock.as_fd()
     }
 
+    /// Whether its set-up changed nothing at all.
+    pub fn is_empty(&self) -> bool {
+        self.changes.files == 0
+    }
+
     pub fn note_use(&self) {
         let _ = self.lock.set_modified(SystemTime::now());
     }

@@ -27,7 +27,9 @@ impl Stack {
             let files = layer.files()?.directory("/".as_ref())?.try_clone_to_owned()?;
             Ok(Opened { layer: layer.clone(), files })
         };
-        layers.iter().map(open).collect::<io::Result<_>>().map(Self).context("cannot open a layer")
+        // The top directory of an empty one is no version of `/`.
+        let layers = layers.iter().filter(|layer| !layer.is_empty());
+        layers.map(open).collect::<io::Result<_>>().map(Self).context("cannot open a layer")
     }
 
     /// Whether a layer has changed anything at, above or beneath `path`.

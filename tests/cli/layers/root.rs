@@ -28,6 +28,7 @@ cases! {
                 rm seen /opt/temp/f ~/f /tmp/f /run/f
             done
             expect 'the host' 'dpkg temp' "$(ls /opt; ls /run | grep tiny || :; ls $name* 2>/dev/null || :)"
+            expect 'the mode of / after a set-up that changed nothing' "$(stat -c %a /)" "$(unladen run -q --scratch / --setup true --key 1 -- stat -c %a /)"
             unladen run -q --scratch / --scratch s --keep s/out --keep /opt/result -- touch s/{{out,other}} /opt/result
             expect 'what is kept' 'out /opt/result' "$(ls s; ls /opt/result)""#));
     }
