@@ -79,14 +79,8 @@ impl Budget {
             Sharing::ByFile => true,
             Sharing::ByName | Sharing::Never => store != StoreKind::Memory,
         };
-        // A limit that was given comes before one that was not.
-        let assured = match (access.max_connections, storage.max_disks) {
-            (Some(_), None) => room - room.div_ceil(8),
-            (None, Some(_)) => room.div_ceil(8),
-            _ => room / 2,
-        };
         let (connections, disks) = match has_file_for_each {
-            true => divide(room, assured, connections, disks),
+            true => divide(room, connections, disks),
             false => (connections.min(room), disks),
         };
         Self {
@@ -102,9 +96,9 @@ impl Budget {
     }
 }
 
-/// Each gets what it wants, or else the first gets `assured` and the second the rest.
-fn divide(room: usize, assured: usize, first: usize, second: usize) -> (usize, usize) {
-    let first = first.min(room.saturating_sub(second).max(assured));
+/// Each gets what it wants, or else at least half.
+fn divide(room: usize, first: usize, second: usize) -> (usize, usize) {
+    let first = first.min(room.saturating_sub(second).max(room / 2));
     (first, second.min(room - first))
 }
 
@@ -148,18 +142,5 @@ mod tests {
         };
         assert_eq!(limits(1024), [384, 384, 128]);
         assert_eq!(limits(16_384), [4096, 4096, 1024]);
-    }
-
-    #[test]
-    fn a_limit_that_was_given_is_not_cut_for_one_that_was_not() {
-        let limits = |connections, disks| {
-            let mut config = temporary_on_disk();
-            config.access.max_connections = connections;
-            config.storage.max_disks = disks;
-            let budget = Budget::of(Resources { descriptors: 1024, ..AMPLE }, &config);
-            [budget.connections, budget.disks]
-        };
-        assert_eq!(limits(Some(600), None), [600, 168]);
-        assert_eq!(limits(None, Some(600)), [168, 600]);
     }
 }
