@@ -96,7 +96,11 @@ cases! {
             unladen rootwrap install demo --dir venv >&2
             rm venv/demo-rootwrap
             (cd /; unladen rootwrap uninstall demo >&2)
-            expect 'nothing outlasts pip uninstall' '' "$(ls venv; ls /var/lib/unladen-rootwrap)""#
+            expect 'the only original is not lost' 'python 3' "$(call venv; ls /var/lib/unladen-rootwrap)"
+            unladen rootwrap install demo --dir venv >&2
+            rm -r venv; release 4; chown -R nobody venv
+            unladen rootwrap uninstall demo >&2
+            expect "a directory that is another's now is forgotten" '' "$(ls /var/lib/unladen-rootwrap)""#
         ));
     }
 
@@ -109,6 +113,8 @@ cases! {
                 both() {{ unladen rootwrap install demo --dir $target "$@" >&2; unladen rootwrap install demo "$@" >&2; }}
                 both --trial
                 expect 'on trial' 'python 1' "$(call /usr/local/bin)"
+                unladen rootwrap install demo --dir $target >&2
+                expect 'with its target switched' ours "$(call /usr/local/bin)"
                 both
                 expect 'switched' ours "$(call /usr/local/bin)"
                 unladen rootwrap uninstall demo >&2

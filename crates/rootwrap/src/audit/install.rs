@@ -52,6 +52,11 @@ impl Switch {
         let is_wanted = |wrapper: &Wrapper| is_there(&wrapper.path);
         let wrappers = find(&wanted.service, wanted.directory.as_deref(), [], is_wanted)?;
         Self::plan(wrappers, |wrapper, diversion| {
+            let directory = wrapper.path.parent().unwrap_or(&wrapper.path);
+            if let Some(why) = writer_other_than(0, directory, false) {
+                let directory = directory.display();
+                return Err(format!("sudo would run what is in {directory} as root, but {why}"));
+            }
             let files = match wanted.is_trial {
                 true => Files {
                     wrapper: wrapper.trial_script()?,
@@ -78,10 +83,8 @@ impl Switch {
         };
         Self::plan(find(service, directory, remembered, is_wanted)?, |wrapper, diversion| {
             let kept = wrapper.kept();
-            // dpkg still counts on the original, whatever has become of ours.
-            let is_owed =
-                diversion == Diversion::Present && !is_there(&wrapper.path) && is_there(&kept);
-            match (is_there(&kept), wrapper.if_ours().is_some() || is_owed) {
+            let is_missing = is_there(&kept) && !is_there(&wrapper.path);
+            match (is_there(&kept), wrapper.if_ours().is_some() || is_missing) {
                 (true, true) => match writer_other_than(0, &kept, false) {
                     Some(why) => Err(format!("sudo would run the original as root, but {why}")),
                     None => Ok(Action::Restore),
@@ -110,15 +113,10 @@ impl Switch {
         choose: impl Fn(&Wrapper, Diversion) -> Result<Action, String>,
     ) -> Result<Self, String> {
         let step = |wrapper: Wrapper| {
-            let directory = wrapper.path.parent().unwrap_or(&wrapper.path);
-            if let Some(why) = writer_other_than(0, directory, false) {
-                let directory = directory.display();
-                return Err(format!("sudo would run what is in {directory} as root, but {why}"));
-            }
             let diversion = Diversion::of(&wrapper);
             Ok(Step { action: choose(&wrapper, diversion)?, wrapper, diversion })
         };
-        Ok(Self { steps: wrappers.into_iter().map(step).collect::<Result<_, _>>()? })
+        Ok(Self { steps: wrappers.into_iter().map(step).collect::<Result<_, String>>()? })
     }
 
     /// All that can run out of room comes first. Then each wrapper changes by one rename, so a

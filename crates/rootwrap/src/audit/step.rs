@@ -21,7 +21,7 @@ pub(super) enum Action {
     Replace(Files),
     Update(Files),
     Restore,
-    /// Something else has put a wrapper back since, or removed ours.
+    /// Something else has put a wrapper back since.
     Forget,
     /// That package has been removed, and took its wrapper with it.
     Remove,

@@ -71,4 +71,7 @@ def original() -> "tuple[str, bytes]":
 with contextlib.suppress(ImportError):
     watch(__import__("oslo_rootwrap.wrapper").wrapper)
 PATH, TEXT = original()
+if TEXT.startswith(b"\x7fELF"):
+    # The original is a link to a wrapper that has been switched.
+    os.execv(PATH, sys.argv)
 exec(compile(TEXT, PATH, "exec"), {"__name__": "__main__", "__file__": PATH})
