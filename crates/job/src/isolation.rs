@@ -21,15 +21,18 @@ use crate::work::Work;
 
 /// The words that run the plan's set-ups and then `command`, as a farm with no layers would.
 ///
-/// `run` starts `unladen run`, so that each set-up leaves no temporary file or daemon behind.
-pub fn with_setups(plan: &Plan, run: &[OsString], command: &[OsString]) -> Vec<OsString> {
-    let mut start = run.to_vec();
-    for place in temporary_places(plan) {
-        let mut scratch = place.into_os_string();
-        scratch.push(",store=memory");
-        start.extend(["--scratch".into(), scratch]);
-    }
-    start.push("--".into());
+/// With `run`, the words of `unladen run`, each set-up leaves no temporary file or daemon behind.
+pub fn with_setups(plan: &Plan, run: Option<&[OsString]>, command: &[OsString]) -> Vec<OsString> {
+    let start = run.map_or(Vec::new(), |run| {
+        let option = |place: PathBuf| {
+            OsString::from_iter([
+                "--scratch=".as_ref(),
+                place.as_os_str(),
+                ",store=memory".as_ref(),
+            ])
+        };
+        run.iter().cloned().chain(temporary_places(plan).map(option)).chain(["--".into()]).collect()
+    });
     let mut words = Vec::new();
     for setup in &plan.setup {
         let setup = [&start[..], &shell_command(&setup.command)].concat();

@@ -177,20 +177,21 @@ impl Trial {
             keeps_environment: plan.keeps_environment,
             ..Plan::default()
         };
-        if plan.setup.is_empty() {
-            return Ok((baseline, self.command.clone()));
+        let as_root = plan.layering.setup_as_root;
+        // The set-ups' mounts would take root, which the user's alternative must not have.
+        let must_drop_root = plan.user.is_some() && self.against.is_some() && !as_root;
+        if plan.setup.is_empty() || must_drop_root {
+            return Ok((baseline, with_setups(plan, None, &self.command)));
         }
         let own = std::env::current_exe().context("cannot find unladen itself")?;
-        let mut run = vec![own.into(), "run".into(), "-q".into()];
+        let mut run = vec![own.into(), "run".into(), "-q".into(), "--nofile=keep".into()];
         let mut job = self.command.clone();
-        // Root stays for the set-ups' mounts, unless that would make the user's alternative root's.
-        let as_root = plan.layering.setup_as_root;
-        if let Some(user) = baseline.user.take_if(|_| as_root || self.against.is_none()) {
+        if let Some(user) = baseline.user.take() {
             let as_user = [&run[..], &["--user".into(), user.into()]].concat();
             job = [&as_user[..], &["--".into()], &job].concat();
             run = if as_root { run } else { as_user };
         }
-        Ok((baseline, with_setups(plan, &run, &job)))
+        Ok((baseline, with_setups(plan, Some(&run), &job)))
     }
 
     /// `number` counts the runs of this side.

@@ -313,6 +313,16 @@ fn no_scratch_is_advised_where_it_could_swallow_the_jobs_results() {
 }
 
 #[test]
+fn an_option_that_changes_no_place_costs_no_set_up_line() {
+    for (line, written) in [
+        ("pip install --root-user-action=ignore six", IN_VENV),
+        ("npm install --omit dev", "/w/node_modules/a/b"),
+    ] {
+        assert!(set_up(&[(line, written)], true)[0].contains("--key"), "{line}");
+    }
+}
+
+#[test]
 fn an_unknown_installer_is_known_by_what_it_keeps_writing() {
     for (path, seconds, expected) in [
         (

@@ -41,6 +41,8 @@ const IMPLIED: [(&str, &[&str]); 2] =
 const FILE_ENDINGS: [&str; 8] = [".deb", ".rpm", ".whl", ".txt", ".yml", ".yaml", ".toml", ".spec"];
 /// These install into the whole system, unless they are seen to write elsewhere.
 const SYSTEM_INSTALLERS: [&str; 7] = ["apt", "apt-get", "dpkg", "dnf", "microdnf", "yum", "rpm"];
+const NPM_OPTIONS_WITH_VALUES: [&str; 7] =
+    ["--cache", "--include", "--loglevel", "--omit", "--registry", "--workspace", "-w"];
 const MOST_WORDS: usize = 1000;
 
 #[derive(Clone)]
@@ -140,17 +142,30 @@ impl Call {
     }
 
     fn has_option(&self, names: &[&str]) -> bool {
-        let is_one = |word: &Vec<u8>| names.iter().any(|name| word.starts_with(name.as_bytes()));
+        let is_one = |word: &Vec<u8>| {
+            let name = word.split(|&byte| byte == b'=').next().unwrap_or_default();
+            let name = if name.starts_with(b"--") { name } else { name.get(..2).unwrap_or(name) };
+            names.iter().any(|it| it.as_bytes() == name)
+        };
         self.program.arguments().iter().any(is_one)
     }
 
     /// Whether npm writes `package.json` or the lock file, which a set-up could not.
     fn changes_its_project(&self, job: &Job<'_>) -> bool {
-        let operands = self.program.arguments().iter().filter(|word| !word.starts_with(b"-"));
-        let is_locked = job.host.had_file(&self.directory(job).join("package-lock.json"));
-        self.program.label() != "npm ci"
-            && !self.has_option(&["-g", "--global"])
-            && (!is_locked || operands.count() > 1)
+        let mut words = self.program.arguments().iter();
+        let mut operands = Vec::new();
+        while let Some(word) = words.next() {
+            if NPM_OPTIONS_WITH_VALUES.iter().any(|option| option.as_bytes() == word) {
+                words.next();
+            } else if !word.starts_with(b"-") {
+                operands.push(word);
+            }
+        }
+        let keeps_lock = self.has_option(&["--no-package-lock"])
+            || job.host.had_file(&self.directory(job).join("package-lock.json"));
+        operands.first().is_none_or(|command| *command != b"ci")
+            && !self.has_option(&["-g", "--global", "--no-save"])
+            && (!keeps_lock || operands.len() > 1)
     }
 
     pub fn only_argument(&self) -> Option<&[u8]> {
