@@ -124,6 +124,7 @@ impl Front {
             let timeout = next_looks.into_iter().flatten().min();
             wait_for_input(&[self.keeper.as_fd(), self.signals.as_fd()], timeout);
             self.pass_on_signals();
+            self.terminal.as_mut().map(Terminal::continue_latecomers);
             if !self.keeper.is_ready(Duration::ZERO) {
                 continue;
             }
@@ -157,6 +158,9 @@ impl Front {
             if number == libc::SIGCHLD {
                 // As PID 1 we inherit every orphan that is not the job's.
                 while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+            }
+            if number == libc::SIGTSTP {
+                self.terminal.as_mut().map(Terminal::note_suspension);
             }
             let from_terminal = is_from_terminal(number, origin);
             let wants_terminal = from_terminal && matches!(number, libc::SIGTTIN | libc::SIGTTOU);

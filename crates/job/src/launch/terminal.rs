@@ -4,7 +4,7 @@
 //! be in the foreground, so we give that place to whichever was last stopped for want of it.
 
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
@@ -13,12 +13,18 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use unladen_sys::{process, signal};
 
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How long after we have continued our group it is continued again.
+const REPEATS: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(1000)];
+
 pub(super) struct Terminal {
     device: File,
     our_group: Pid,
     job: Pid,
     /// Whether the job is to have the terminal whenever our group is given it.
     is_the_jobs: bool,
+    /// When those are due.
+    repeats: Vec<Instant>,
 }
 
 impl Terminal {
@@ -30,7 +36,7 @@ impl Terminal {
         // session's leader the kernel would stop nobody, so nobody could ask for the terminal.
         let is_the_jobs = our_group == getpid()
             && (!is_in_pipeline() || process::own_session() == Some(our_group));
-        let terminal = Self { device, our_group, job, is_the_jobs };
+        let terminal = Self { device, our_group, job, is_the_jobs, repeats: Vec::new() };
         terminal.hand_on();
         Some(terminal)
     }
@@ -54,7 +60,7 @@ impl Terminal {
 
     /// Nothing announces a change of the foreground.
     pub fn next_look(&self) -> Option<Duration> {
-        self.is_the_jobs.then_some(Duration::from_millis(50))
+        (self.is_the_jobs || !self.repeats.is_empty()).then_some(LOOK_EVERY)
     }
 
     /// The job was stopped for using the terminal. Says whether it now has it, and goes on.
@@ -69,8 +75,25 @@ impl Terminal {
         if is_taken_back {
             self.is_the_jobs = false;
             let _ = signal::send_to_group(self.our_group, libc::SIGCONT);
+            self.repeats = REPEATS.map(|delay| Instant::now() + delay).into();
         }
         is_taken_back
+    }
+
+    /// A child whose fork spans a group's SIGTTIN and its SIGCONT gets only the first from the kernel.
+    pub fn continue_latecomers(&mut self) {
+        let is_due = self.repeats.extract_if(.., |due| *due <= Instant::now()).count() > 0;
+        if is_due
+            && tcgetpgrp(&self.device) == Ok(self.our_group)
+            && !signal::is_pending(libc::SIGTSTP)
+        {
+            let _ = signal::send_to_group(self.our_group, libc::SIGCONT);
+        }
+    }
+
+    /// Whoever is stopped from now on is meant to be.
+    pub fn note_suspension(&mut self) {
+        self.repeats.clear();
     }
 
     /// Sends our group the signal of a key that reached only the job's, which had the terminal.
