@@ -98,6 +98,9 @@ impl Connections {
 
     pub fn has_room_to_greet(&self) -> bool {
         let table = self.table.locked();
+        if table.greeting.len() < self.most_greeting {
+            return true;
+        }
         // One that waits for its disk may borrow the lasting place that it is about to take.
         let waiting = table.greeting.values().filter(|entry| entry.waits_for_us);
         let free = self.most_admitted.saturating_sub(table.admitted.len());

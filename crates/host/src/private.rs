@@ -10,7 +10,7 @@ use crate::user;
 /// that of sudo's caller or that of `other_owner`.
 pub fn make_private(file: &File, other_owner: Option<u32>) -> io::Result<()> {
     let metadata = file.metadata()?;
-    let caller = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    let caller = user::sudo_caller();
     if ![Some(user::own_id()), Some(0), caller, other_owner].contains(&Some(metadata.uid())) {
         let owner = metadata.uid();
         return Err(io::Error::other(format!(

@@ -83,6 +83,11 @@ pub fn own_id() -> u32 {
     geteuid().as_raw()
 }
 
+/// The user who ran sudo, as its environment says.
+pub fn sudo_caller() -> Option<u32> {
+    std::env::var("SUDO_UID").ok()?.parse().ok()
+}
+
 /// Whether `uid` is what our user namespace shows for every user that it does not map.
 pub fn stands_for_unmapped(uid: u32) -> bool {
     let maps_only_some = || {

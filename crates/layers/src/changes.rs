@@ -25,6 +25,11 @@ impl Changes {
         Self { deleted, files: totals.files, bytes: totals.bytes }
     }
 
+    /// Whether the set-up changed nothing at all.
+    pub fn is_empty(&self) -> bool {
+        self.files == 0
+    }
+
     pub fn deleted(&self) -> impl Iterator<Item = &Path> {
         self.deleted.iter().map(|path| &**path)
     }

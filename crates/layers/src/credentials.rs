@@ -145,6 +145,7 @@ mod tests {
     fn a_file_is_known_by_the_end_of_its_path_and_by_what_it_holds() {
         for (path, text) in [
             ("/r/root/.netrc", "machine m PASSWORD p"),
+            ("/.cargo/credentials.toml", "token = \"abc\""),
             ("/h/.ssh/deploy", "BEGIN OPENSSH PRIVATE KEY"),
             ("/h/.ssh/keys/deploy", "BEGIN OPENSSH PRIVATE KEY"),
             ("/h/.config/gcloud/application_default_credentials.json", "{}"),

@@ -86,11 +86,6 @@ impl Layer {
         self.lock.as_fd()
     }
 
-    /// Whether its set-up changed nothing at all.
-    pub fn is_empty(&self) -> bool {
-        self.changes.files == 0
-    }
-
     pub fn note_use(&self) {
         let _ = self.lock.set_modified(SystemTime::now());
     }
@@ -167,7 +162,7 @@ impl Draft {
 
     /// Whether the set-up changed nothing at all.
     pub fn is_empty(&self) -> bool {
-        read_json(&self.part(CHANGES)).is_ok_and(|changes: Changes| changes.files == 0)
+        read_json(&self.part(CHANGES)).is_ok_and(|changes: Changes| changes.is_empty())
     }
 
     /// What was given to [`mark_outdated`](Self::mark_outdated).

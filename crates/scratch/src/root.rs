@@ -19,8 +19,7 @@ const RESULT_VARIABLES: [&str; 4] =
 
 /// The directories that stay real under `--scratch /`.
 pub fn real_places(user: Option<&User>) -> Vec<PathBuf> {
-    let caller =
-        std::env::var("SUDO_UID").ok().and_then(|uid| Account::by_id(uid.parse().ok()?).ok()?);
+    let caller = unladen_host::user::sudo_caller().and_then(|uid| Account::by_id(uid).ok()?);
     let homes = [std::env::var_os("HOME"), caller.map(|it| it.home), user.map(User::home)];
     let homes = homes
         .into_iter()

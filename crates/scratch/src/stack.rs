@@ -28,7 +28,7 @@ impl Stack {
             Ok(Opened { layer: layer.clone(), files })
         };
         // The top directory of an empty one is no version of `/`.
-        let layers = layers.iter().filter(|layer| !layer.is_empty());
+        let layers = layers.iter().filter(|layer| !layer.changes.is_empty());
         layers.map(open).collect::<io::Result<_>>().map(Self).context("cannot open a layer")
     }
 

@@ -15,8 +15,8 @@ use crate::timeline::Drawing;
 
 const TICK: f64 = 0.01;
 const CPUS: usize = 2;
-/// The job is in `/w`.
 const MADE_BY_JOB: &str = "/w/dist/own.whl";
+/// The job is in `/w`.
 const FILES: [&str; 8] = [
     MADE_BY_JOB,
     "/w/package-lock.json",
